@@ -1,0 +1,88 @@
+"""Install the programs that the end-to-end tests need, once, and say where they are.
+
+From a shell: ``python -m tests.e2e.packages conda actionlint=1.7.12``.
+"""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fpgaplugin"
+APT = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "APT::Sandbox::User=root"]
+
+
+def conda(spec):
+    """Return the bin folder of a conda-forge package, such as ``actionlint=1.7.12``."""
+
+    def create(prefix):
+        if not shutil.which("micromamba"):
+            sys.exit(f"cannot install {spec} from conda-forge: put micromamba on the PATH")
+        channel = ["--override-channels", "-c", "conda-forge"]
+        run("micromamba", "create", "-qy", "-p", prefix, *channel, spec)
+
+    return cached(f"conda-{spec.replace('=', '-')}", create) / "bin"
+
+
+def debian(package):
+    """Return the bin folder of one Debian package, unpacked without its dependencies.
+
+    That suits a self-contained server such as Prometheus, which a real install would start.
+    """
+
+    def unpack(prefix):
+        with tempfile.TemporaryDirectory() as downloads:
+            run(*APT, "update")
+            run(*APT, "download", package, cwd=downloads)
+            run("dpkg-deb", "-x", *Path(downloads).glob("*.deb"), prefix)
+
+    return cached(f"debian-{package}", unpack) / "usr/bin"
+
+
+def system(package):
+    """Install a Debian package on this machine, with its dependencies, if it is missing."""
+    query = ["dpkg-query", "-Wf", "${db:Status-Status}", package]
+    if subprocess.run(query, capture_output=True, text=True).stdout != "installed":
+        run(*APT, "update")
+        install = [*APT, "install", "--no-install-recommends", package]
+        run("env", "DEBIAN_FRONTEND=noninteractive", *install)
+    return Path("/usr/bin")
+
+
+def helm():
+    return conda("kubernetes-helm=4.2.0") / "helm"
+
+
+def cached(name, fill):
+    """Return a folder of the cache, calling ``fill(folder)`` unless that once ran to its end."""
+    folder = CACHE / "packages" / name
+    with locked(name):
+        if not (folder / ".complete").exists():
+            print(f"e2e: installing {name}", file=sys.stderr, flush=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.parent.mkdir(exist_ok=True)
+            fill(folder)
+            (folder / ".complete").touch()
+    return folder
+
+
+@contextmanager
+def locked(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with open(CACHE / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def run(*command, cwd=None):
+    # Progress goes to stderr (2): a shell that calls this module reads the path from stdout.
+    subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, stdout=2, check=True)
+
+
+if __name__ == "__main__":
+    sources = {source.__name__: source for source in (conda, debian, system, helm)}
+    print(sources[sys.argv[1]](*sys.argv[2:]))
