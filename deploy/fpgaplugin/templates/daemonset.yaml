@@ -1,0 +1,121 @@
+{{- if and (eq .Values.naming "intel") (eq .Values.mode "region") (not .Values.programming.bitstreamDir) }}
+{{- fail "in region mode Intel's hook loaded each pod's function, and without it pods would start on whatever is loaded: set programming.bitstreamDir to the nodes' folder of bitstreams (Intel's is /srv/intel.com/fpga), or to none" }}
+{{- end }}
+{{- $folders := include "fpgaplugin.hostFolders" . | fromYaml -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "fpgaplugin.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "fpgaplugin.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # When two instances overlap, the old one's exit makes the kubelet drop the new one.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "fpgaplugin.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- if include "fpgaplugin.needsAPI" . }}
+      serviceAccountName: {{ include "fpgaplugin.serviceAccount" . }}
+      {{- end }}
+      automountServiceAccountToken: {{ not (empty (include "fpgaplugin.needsAPI" .)) }}
+      enableServiceLinks: false # a Service named fpgaplugin would set FPGAPLUGIN_* variables
+      terminationGracePeriodSeconds: 15
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if .Values.simulation.cards }}
+      initContainers:
+        - name: simulate
+          image: {{ include "fpgaplugin.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - simulate
+            - init
+            - /simulation
+            - --cards={{ int .Values.simulation.cards }}
+            - --ports={{ int .Values.simulation.ports }}
+            - --driver={{ .Values.simulation.driver }}
+            - --char-major=60 # set aside for local use, so no driver answers to it
+          securityContext:
+            {{- include "fpgaplugin.securityContext" . | nindent 12 }}
+          resources:
+            {{- include "fpgaplugin.resources" . | nindent 12 }}
+          volumeMounts:
+            - name: simulation
+              mountPath: /simulation
+      {{- end }}
+      containers:
+        - name: fpgaplugin
+          image: {{ include "fpgaplugin.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve]
+          env:
+            - name: FPGAPLUGIN_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            {{- range $setting, $value := include "fpgaplugin.settings" . | fromYaml }}
+            {{- if $value }}
+            - name: FPGAPLUGIN_{{ $setting | upper | replace "-" "_" }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- end }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ .Values.metrics.port }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            failureThreshold: 6
+            {{- toYaml .Values.probes | nindent 12 }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            {{- toYaml .Values.probes | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            {{- include "fpgaplugin.securityContext" . | nindent 12 }}
+          resources:
+            {{- include "fpgaplugin.resources" . | nindent 12 }}
+          volumeMounts:
+            - name: config
+              mountPath: /etc/fpgaplugin
+              readOnly: true
+            {{- range $name, $folder := $folders }}
+            - name: {{ $name }}
+              mountPath: {{ $folder.pod | default $folder.host | quote }}
+              {{- if $folder.readOnly }}
+              readOnly: true
+              {{- if semverCompare ">=1.30-0" $.Capabilities.KubeVersion.Version }}
+              recursiveReadOnly: IfPossible
+              {{- end }}
+              {{- end }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "fpgaplugin.name" . }}
+        {{- range $name, $folder := $folders }}
+        - name: {{ $name }}
+          hostPath:
+            path: {{ quote $folder.host }}
+            type: {{ if $folder.create }}DirectoryOrCreate{{ else }}Directory{{ end }}
+        {{- end }}
