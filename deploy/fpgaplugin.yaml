@@ -98,6 +98,11 @@ spec:
           ports:
             - name: metrics
               containerPort: 9464
+          startupProbe: # frequent, so that a rolling update does not wait a whole period per node
+            httpGet: {path: /healthz, port: metrics}
+            failureThreshold: 120
+            periodSeconds: 1
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             failureThreshold: 6

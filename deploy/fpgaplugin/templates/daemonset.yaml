@@ -83,6 +83,11 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
+          startupProbe: # frequent, so that a rolling update does not wait a whole period per node
+            httpGet: {path: /healthz, port: metrics}
+            failureThreshold: 120
+            periodSeconds: 1
+            timeoutSeconds: {{ .Values.probes.timeoutSeconds }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             failureThreshold: 6
