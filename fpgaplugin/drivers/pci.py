@@ -1,0 +1,110 @@
+"""The PCI function that a card is.
+
+https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-bus-pci
+"""
+
+import re
+from collections.abc import Iterator
+
+from fpgaplugin.drivers import sysfs
+from fpgaplugin.hardware import PciFunction, Quantity, Reading
+
+_ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
+_SPEED = re.compile(r"(\d+(?:\.\d+)?) ?GT/s")
+_AER_TOTAL = re.compile(r"^TOTAL_ERR_\w+ (\d{1,20})\s*$", re.MULTILINE)
+
+VENDORS = {
+    0x8086: "intel",
+    0x1172: "altera",
+    0x1C2C: "silicom",
+    0x10EE: "amd",
+    0x13FE: "advantech",
+    0x1D0F: "aws",
+    0x3475: "arista",
+}
+# By vendor and device ID. A virtual function has the ID after its card's.
+MODELS = {
+    (0x8086, 0xBCBD): "Xeon FPGA 5.x",
+    (0x8086, 0xBCBF): "Xeon FPGA 5.x",
+    (0x8086, 0xBCC0): "Xeon FPGA 6.x",
+    (0x8086, 0xBCC1): "Xeon FPGA 6.x",
+    (0x8086, 0x09C4): "PAC Arria 10 GX",
+    (0x8086, 0x09C5): "PAC Arria 10 GX",
+    (0x8086, 0x0B2B): "PAC D5005",
+    (0x8086, 0x0B2C): "PAC D5005",
+    (0x8086, 0x0B30): "PAC N3000",
+    (0x8086, 0x0B31): "PAC N3000",
+    (0x8086, 0xBCCE): "Agilex OFS",
+    (0x8086, 0xBCCF): "Agilex OFS",
+    (0x1C2C, 0x1000): "N5010",
+    (0x1C2C, 0x1001): "N5011",
+}
+
+
+def enclosing(path: str) -> str | None:
+    """The folder of the nearest PCI function at or above a sysfs folder."""
+    while path:
+        above, _, name = path.rpartition("/")
+        if sysfs.PCI_ADDRESS.fullmatch(name):
+            return path
+        path = above
+    return None
+
+
+def read(path: str) -> PciFunction:
+    """Read what the kernel has cached of a function; none of it touches the hardware."""
+    *above, address = path.split("/")
+    numa_node = sysfs.number(f"{path}/numa_node")
+    return PciFunction(
+        address=address,
+        path=path,
+        vendor_id=sysfs.number(f"{path}/vendor", 16),
+        device_id=sysfs.number(f"{path}/device", 16),
+        # The kernel reports -1 when it knows no affinity. Calling that node 0 would have the
+        # Topology Manager pin pods to CPUs that may be far from the card.
+        numa_node=numa_node if numa_node is not None and 0 <= numa_node < 1 << 16 else None,
+        ancestors=tuple(
+            name
+            for name in above
+            if _ROOT_COMPLEX.fullmatch(name) or sysfs.PCI_ADDRESS.fullmatch(name)
+        ),
+    )
+
+
+def vendor(function: PciFunction) -> str | None:
+    if function.vendor_id is None:
+        return None
+    return VENDORS.get(function.vendor_id, f"{function.vendor_id:#06x}")
+
+
+def model(function: PciFunction) -> str | None:
+    if function.vendor_id is None or function.device_id is None:
+        return None
+    ids = function.vendor_id, function.device_id
+    return MODELS.get(ids, "{:04x}:{:04x}".format(*ids))
+
+
+def _speed(path: str) -> float | None:
+    found = _SPEED.match(sysfs.label(path) or "")
+    return float(found[1]) * 1e9 if found else None
+
+
+def _width(path: str) -> float | None:
+    # A dead card reads 63 or 255, and a virtual function 0.
+    lanes = sysfs.number(path)
+    return lanes if lanes and 0 < lanes <= 32 else None
+
+
+def readings(function: PciFunction) -> Iterator[Reading]:
+    """The link against its maximum, and the errors that AER has counted."""
+    for quantity, name, parse in (
+        (Quantity.LINK_SPEED, "link_speed", _speed),
+        (Quantity.LINK_WIDTH, "link_width", _width),
+    ):
+        if (now := parse(f"{function.path}/current_{name}")) is not None:
+            best = parse(f"{function.path}/max_{name}")
+            yield Reading(quantity, function.address, name, now, {"max": best} if best else {})
+    for severity in ("correctable", "nonfatal", "fatal"):
+        counts = sysfs.read(f"{function.path}/aer_dev_{severity}")
+        if isinstance(counts, str) and (total := _AER_TOTAL.search(counts)):
+            yield Reading(Quantity.AER_COUNT, function.address, severity, int(total[1]))

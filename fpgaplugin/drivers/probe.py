@@ -1,0 +1,84 @@
+"""One look at one card, which notes what is worth looking at again."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from attrs import field, frozen
+
+from fpgaplugin.drivers import sysfs
+from fpgaplugin.hardware import Node
+
+T = TypeVar("T")
+
+
+@frozen(kw_only=True)
+class CardRule:
+    """Makes a card of every PCI function with these IDs."""
+
+    resource: str
+    vendor: int
+    device: int
+    subsystem_vendor: int | None = None
+    subsystem_device: int | None = None
+    model: str | None = None
+
+
+def _resolved(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.realpath(path))
+
+
+@frozen(kw_only=True)
+class Discovery:
+    """Where to look for cards, and how to judge them."""
+
+    sysfs_root: Path = field(default=Path("/sys"), converter=_resolved)
+    dev_root: Path = field(default=Path("/dev"), converter=_resolved)
+    custom_cards: tuple[CardRule, ...] = ()
+    #: In °C. A sensor's own critical limit still applies where it is lower.
+    temperature_limit: float | None = None
+
+
+class Probe:
+    """Reads for a driver, and remembers the few attributes that change without an event.
+
+    The poll calls :meth:`changed`, which reads only those, so a driver needs no second,
+    cheaper way to read its card.
+    """
+
+    def __init__(self, discovery: Discovery) -> None:
+        self.discovery = discovery
+        self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
+        self._conditions: list[Callable[[], bool]] = []
+
+    @property
+    def watching(self) -> bool:
+        return bool(self._watched or self._conditions)
+
+    def watch(self, path: str, meaning: Callable[[sysfs.Attribute], T]) -> T:
+        """Read an attribute, and poll it from now on. Only a change in its meaning counts."""
+        raw = sysfs.read_bytes(path)
+        self._watched.append((path, raw, meaning))
+        return meaning(sysfs.decode(raw))
+
+    def watch_for(self, look: Callable[[], T]) -> T:
+        """Like :meth:`watch`, for what is not the text of one attribute."""
+        seen = look()
+        self._conditions.append(lambda: look() != seen)
+        return seen
+
+    def node(self, name: str, *, shared: bool = False) -> Node:
+        """Look for a device node. It is never opened: closing a port resets its function."""
+        path = f"{self.discovery.dev_root}/{name}"
+        # Only the top of /dev is watched for events.
+        nested = "/" in name
+        present = self.watch_for(lambda: os.path.exists(path)) if nested else os.path.exists(path)
+        return Node(name, present, shared)
+
+    def changed(self) -> bool:
+        for path, before, meaning in self._watched:
+            now = sysfs.read_bytes(path)
+            if now != before and meaning(sysfs.decode(now)) != meaning(sysfs.decode(before)):
+                return True
+        return any(condition() for condition in self._conditions)

@@ -1,0 +1,119 @@
+"""Reading sysfs attributes.
+
+Paths are plain strings and files are read with ``os.read``: this runs every second for every card,
+and pathlib would cost four times as much.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+
+from fpgaplugin.text import printable
+
+#: An attribute's text, or the errno with which reading it failed.
+Attribute = str | int
+
+_PAGE = 4096  # the kernel never returns more
+_LABEL_LIMIT = 128
+_ERRNOS = {f"!{name}": number for number, name in errno.errorcode.items()}
+_DIGITS = re.compile(r"(\d+)")
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+def read_bytes(path: str, size: int = _PAGE) -> bytes | int:
+    try:
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return os.read(fd, size)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return error.errno or errno.EIO
+
+
+def decode(raw: bytes | int) -> Attribute:
+    """Drop what copying and editing add to an attribute: NUL padding, a BOM, line ends."""
+    if isinstance(raw, int):
+        return raw
+    text = raw.decode(errors="replace").strip("\0\ufeff \t\r\n")
+    # A plain file cannot fail to be read, so snapshots and the simulator write `!EBUSY`.
+    return _ERRNOS.get(text, text)
+
+
+def read(path: str) -> Attribute:
+    return decode(read_bytes(path))
+
+
+def as_number(attribute: Attribute, base: int = 10) -> int | None:
+    """Parse a number in ``base``; one that starts with 0x is hex in any case."""
+    if isinstance(attribute, int) or len(attribute) > 40:
+        return None
+    try:
+        return int(attribute, 16 if attribute[:2].lower() == "0x" else base)
+    except ValueError:
+        return None
+
+
+def as_label(attribute: Attribute) -> str | None:
+    """Return free text, such as a serial number, in a form that is safe to show."""
+    if isinstance(attribute, int):
+        return None
+    return printable(attribute[:_LABEL_LIMIT]) or None
+
+
+def number(path: str, base: int = 10) -> int | None:
+    return as_number(read(path), base)
+
+
+def label(path: str) -> str | None:
+    return as_label(read(path))
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key under which ``dfl-port.2`` comes before ``dfl-port.10``."""
+    return [int(part) if n % 2 else part for n, part in enumerate(_DIGITS.split(name))]
+
+
+def listing(folder: str) -> list[str]:
+    """The names in a folder, in no order; none if it cannot be listed."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def matching(folder: str, pattern: re.Pattern[str]) -> list[str]:
+    """The paths in a folder whose names match, in natural order."""
+    names = sorted(filter(pattern.fullmatch, listing(folder)), key=natural)
+    return [f"{folder}/{name}" for name in names]
+
+
+def link_name(path: str) -> str | None:
+    """The last part of a link's target, such as the name of a device's driver."""
+    try:
+        return printable(os.path.basename(os.readlink(path).rstrip("/")))
+    except OSError:
+        return None
+
+
+def follow(link: str) -> str:
+    """Resolve one of sysfs's relative links, at a tenth of the cost of ``realpath``."""
+    try:
+        return os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
+    except OSError:
+        return link
+
+
+def descend(folder: str, skip: re.Pattern[str], depth: int = 8) -> Iterator[str]:
+    """Yield the folders beneath a device, without following links or entering another device."""
+    try:
+        with os.scandir(folder) as entries:
+            names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+    except OSError:
+        return
+    for name in sorted(names):
+        if not skip.fullmatch(name) and not PCI_ADDRESS.fullmatch(name):
+            yield f"{folder}/{name}"
+            if depth > 1:
+                yield from descend(f"{folder}/{name}", skip, depth - 1)

@@ -1,0 +1,23 @@
+"""Keeps text from hardware, pods and config from acting as anything but text."""
+
+import re
+
+_ID = re.compile(r"[0-9a-f]{32}")
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and other unprintable characters."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quoted(text: str, limit: int = 64) -> str:
+    """Quote a value in a message, cut to a length that a person will read."""
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def parse_id(text: str) -> str | None:
+    """Return a function or interface ID as 32 lower-case hex digits, or None if it is not one."""
+    digits = text.strip().replace("-", "").lower()
+    return digits if _ID.fullmatch(digits) else None
