@@ -1,0 +1,255 @@
+"""The cache itself: triggers in, snapshots out."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from types import TracebackType
+from typing import Self
+
+from attrs import evolve, field, frozen
+
+from fpgaplugin import drivers
+from fpgaplugin.cache.diff import Diff, compare
+from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer
+from fpgaplugin.cache.policy import Policy
+from fpgaplugin.cache.scanner import Scanner
+from fpgaplugin.cache.tracker import Tracker
+from fpgaplugin.cache.uevents import Uevents
+from fpgaplugin.drivers import Discovery
+from fpgaplugin.folderwatch import FolderWatch
+from fpgaplugin.hardware import Fault
+from fpgaplugin.tasks import Latest, Nudge, background
+
+log = logging.getLogger(__name__)
+
+_POLLS_PER_RESYNC = 30
+# How long the first snapshot waits for a slow card, which then arrives as a change.
+_FIRST_PATIENCE = 0.2
+# How long `scan` does, before it calls the card hung.
+_SCAN_PATIENCE = 2.0
+
+
+@frozen
+class Snapshot:
+    inventory: Inventory = field(factory=dict)
+    offer: Offer = field(factory=Offer)
+    #: When the event behind the latest change arrived, by ``time.monotonic``.
+    caused_at: float = field(default=0.0, eq=False)
+
+
+class Observer:
+    """Override these to count what the cache does."""
+
+    def event(self, source: str) -> None:
+        """Something prompted a look: ``uevent``, ``dev``, ``poll``, ``resync`` or ``overflow``."""
+
+    def scanned(self, seconds: float, failed: bool) -> None:
+        """A card was read in full."""
+
+
+class DeviceCache:
+    """A node's FPGAs, kept current for as long as its ``async with`` block lasts.
+
+    Use it from one event loop, and enter it once. Times are in seconds.
+    """
+
+    def __init__(
+        self,
+        discovery: Discovery | None = None,
+        policy: Policy | None = None,
+        *,
+        poll_interval: float = 1.0,
+        hold_down: float = 5.0,
+        observer: Observer | None = None,
+    ) -> None:
+        if not poll_interval > 0:
+            raise ValueError(f"poll_interval must be above zero, not {poll_interval}")
+        self._discovery = discovery or Discovery()
+        self._policy = policy or Policy()
+        self._poll_interval = poll_interval
+        self._observer = observer or Observer()
+        self._restrictions = Restrictions()
+        self._tracker = Tracker(time.monotonic, hold_down)
+        self._latest = Latest(Snapshot())
+        self._wake = Nudge()
+        self._settled = asyncio.Event()
+        self._scanner: Scanner | None = None
+        self._nodes: FolderWatch | None = None
+        self._running: AbstractAsyncContextManager[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        """Start, and return once the cards have been read."""
+        if self._running:
+            raise RuntimeError("a DeviceCache can be entered only once")
+        self._running = self._run()
+        await self._running.__aenter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool | None:
+        assert self._running
+        return await self._running.__aexit__(kind, error, traceback)
+
+    @property
+    def discovery(self) -> Discovery:
+        return self._discovery
+
+    @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._latest.value
+
+    def snapshots(self) -> AsyncIterator[Snapshot]:
+        """Yield the snapshot now and after each change. A slow consumer skips to the newest."""
+        return self._latest.follow()
+
+    async def diffs(self) -> AsyncIterator[Diff]:
+        """Yield all that is offered as added, then each change, merged for a slow consumer."""
+        before = Offer()
+        async for snapshot in self.snapshots():
+            diff, before = compare(before, snapshot.offer), snapshot.offer
+            if diff:
+                yield diff
+
+    def rescan(self) -> None:
+        """Start reading every card again."""
+        self._observer.event("resync")
+        if self._scanner:
+            self._scanner.poll(full=True)
+            self._wake()
+
+    def refresh(self, card_id: str) -> None:
+        """Start reading one card again, as after programming it."""
+        if self._scanner and self._scanner.hint([card_id], arrival=False):
+            self._wake()
+
+    def set_policy(self, policy: Policy) -> None:
+        self._policy = policy
+        self._publish()
+
+    def set_discovery(self, discovery: Discovery) -> None:
+        """Change the rules. The roots have to stay the same."""
+        old, new = self._discovery, discovery
+        if (old.sysfs_root, old.dev_root) != (new.sysfs_root, new.dev_root):
+            raise ValueError("the sysfs and dev roots of a cache cannot change")
+        self._discovery = new
+        if self._scanner and new != old:
+            self._scanner.discovery = new
+            self.rescan()
+
+    def set_holds(self, holds: Iterable[Hold]) -> None:
+        self._restrict(evolve(self._restrictions, holds=frozenset(holds)))
+
+    def set_cordons(self, cordons: Mapping[str, str]) -> None:
+        """Make these cards Unhealthy; each card ID maps to the operator's reason."""
+        self._restrict(evolve(self._restrictions, cordons=dict(cordons)))
+
+    def set_embargo(self, fault: Fault | None) -> None:
+        """Make every device Unhealthy with this fault, or with None stop doing so."""
+        self._restrict(evolve(self._restrictions, embargo=fault))
+
+    def _restrict(self, restrictions: Restrictions) -> None:
+        if restrictions != self._restrictions:
+            self._restrictions = restrictions
+            self._publish()
+
+    def _publish(self, inventory: Inventory | None = None, caused_at: float | None = None) -> None:
+        inventory = self.snapshot.inventory if inventory is None else inventory
+        offer = make_offer(inventory, self._policy, self._restrictions)
+        snapshot = Snapshot(inventory, offer, caused_at or time.monotonic())
+        if snapshot != self.snapshot:
+            self._latest.set(snapshot)
+
+    @asynccontextmanager
+    async def _run(self) -> AsyncIterator[None]:
+        scanner = Scanner(self._discovery, self._tracker, self._wake, self._observer.scanned)
+        # The triggers come first, so that nothing falls between the first read and the first event.
+        uevents = Uevents(self._heard_uevent, self._lost_uevents)
+        nodes = FolderWatch(
+            self._discovery.dev_root,
+            self._node_changed,
+            closes=drivers.MANAGEMENT_NODE.fullmatch,  # whoever programmed a card has finished
+            reads=True,
+        )
+        try:
+            async with background() as tasks:
+                tasks.start("uevents", uevents.run())
+                tasks.start("dev watch", nodes.run())
+                tasks.start("scanner", self._scan(scanner, uevents, nodes))
+                await self._settle(_FIRST_PATIENCE)
+                yield
+        finally:
+            self._scanner = None
+            scanner.close()
+
+    async def _settle(self, patience: float) -> None:
+        """Wait for the first reads for as long as they keep finishing."""
+        while not self._settled.is_set():
+            before = self.snapshot
+            try:
+                await asyncio.wait_for(self._settled.wait(), patience)
+            except TimeoutError:
+                if self.snapshot is before:
+                    return
+
+    async def _scan(self, scanner: Scanner, uevents: Uevents, nodes: FolderWatch) -> None:
+        self._scanner, self._nodes = scanner, nodes
+        polls, next_poll = 0, time.monotonic() + self._poll_interval
+        while True:
+            if time.monotonic() >= next_poll:
+                polls, next_poll = polls + 1, time.monotonic() + self._poll_interval
+                full = polls % _POLLS_PER_RESYNC == 0 or not (uevents.active and nodes.active)
+                self._observer.event("resync" if full else "poll")
+                scanner.poll(full=full)
+            if (caused_at := scanner.advance()) is not None:
+                self._publish(drivers.join(self._tracker.cards()), caused_at)
+            if not self._settled.is_set() and scanner.settled:
+                self._settled.set()
+            await self._wake.wait(min(next_poll, scanner.next_due) - time.monotonic())
+
+    def _heard_uevent(self, subsystem: str, devpath: str) -> None:
+        arrival = subsystem in drivers.SUBSYSTEMS
+        if self._scanner and self._scanner.hint(devpath.split("/"), arrival=arrival):
+            self._observer.event("uevent")
+            self._wake()
+
+    def _lost_uevents(self) -> None:
+        log.debug("uevents were lost; reading every card again")
+        self._observer.event("overflow")
+        self.rescan()
+
+    def _node_changed(self, name: str | None) -> None:
+        if self._scanner is None:
+            return
+        if name is not None:
+            self._observer.event("dev")
+            self._scanner.hint([name], arrival=True)
+            self._wake()
+        elif self._nodes and self._nodes.active:  # otherwise every poll is a full one
+            self.rescan()
+
+
+async def scan(discovery: Discovery | None = None, policy: Policy | None = None) -> Snapshot:
+    """Read every card once. One that takes over two seconds is reported as hung."""
+    tracker, wake = Tracker(time.monotonic, hold_down=0), Nudge()
+    scanner = Scanner(discovery or Discovery(), tracker, wake, Observer().scanned)
+    try:
+        while True:
+            scanner.advance()
+            scanner.give_up(time.monotonic() - _SCAN_PATIENCE)
+            if scanner.settled:
+                break
+            await wake.wait(0.1)
+    finally:
+        scanner.close()
+    inventory = drivers.join(tracker.cards())
+    return Snapshot(inventory, make_offer(inventory, policy or Policy(), Restrictions()))

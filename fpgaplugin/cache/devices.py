@@ -1,0 +1,189 @@
+"""The devices that a policy makes of one card."""
+
+from collections.abc import Iterator
+
+from attrs import evolve, frozen
+
+from fpgaplugin.cache import naming
+from fpgaplugin.cache.policy import Mode, Naming, Policy, matches
+from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
+from fpgaplugin.text import quoted
+
+
+@frozen(kw_only=True)
+class Device:
+    """What a workload is handed: a port, a region or a whole card.
+
+    It holds only what its consumers see, so that a change elsewhere on the card is no change to it.
+    """
+
+    #: As the kubelet knows it. The kernel can give it to another card after a rescan.
+    id: str
+    #: Names the physical device: the card's ID, and for a single port its number too.
+    key: str
+    #: None if it is not offered.
+    resource: str | None
+    #: None if a workload could use it now.
+    fault: Fault | None
+    #: The ID of its card in the inventory.
+    card: str
+    #: The keys of the ports that its holder can use.
+    ports: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    #: Whether ``nodes`` ends with the card's management nodes.
+    manages: bool = False
+    driver: str
+    driver_version: str | None = None
+    vendor: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    shell: str | None = None
+    pci: PciFunction | None = None
+    interface_id: str | None = None
+    #: Only where the mode fixes the function.
+    function_id: str | None = None
+
+    @property
+    def healthy(self) -> bool:
+        return self.fault is None
+
+
+def _first(*faults: Fault | None) -> Fault | None:
+    return next(filter(None, faults), None)
+
+
+def _device(card: Card, ports: tuple[Port, ...], *, manages: bool = False) -> Device:
+    """The whole of a card's ``ports`` as one device, healthy if the card and the nodes are."""
+    nodes = [node for port in ports for node in port.nodes]
+    if manages and card.region:
+        nodes += card.region.nodes
+    absent = [
+        Fault(Reason.NO_NODE, f"/dev/{n.name} does not exist") for n in nodes if not n.present
+    ]
+    portless = None if ports else Fault(Reason.INCOMPLETE, "it has no port")
+    return Device(
+        id=card.id,
+        key=card.id,
+        resource=None,
+        fault=_first(card.fault, portless, *absent),
+        card=card.id,
+        ports=tuple(port.key for port in ports),
+        nodes=tuple(dict.fromkeys(nodes)),
+        manages=manages and card.region is not None,
+        driver=card.driver,
+        driver_version=card.driver_version,
+        vendor=card.vendor,
+        model=card.model,
+        serial=card.serial,
+        shell=card.shell,
+        pci=card.pci,
+        interface_id=card.region.interface_id if card.region else None,
+    )
+
+
+def _port_device(card: Card, port: Port, policy: Policy) -> Device:
+    device = _device(card, (port,))
+    unnamed = None
+    if port.empty:
+        unnamed = Fault(Reason.EMPTY, "no function is loaded")
+    elif policy.naming is Naming.INTEL:
+        no_fme = Fault(Reason.NO_REGION, "intel naming needs an interface ID, and it has no FME")
+        unnamed = card.region.fault if card.region else no_fme
+    return evolve(
+        device,
+        id=port.name,
+        key=port.key,
+        pci=port.pci,
+        function_id=port.function_id,
+        resource=port.function_id
+        and naming.function_resource(policy.naming, port.function_id, device.interface_id),
+        fault=_first(card.fault, port.fault, unnamed, device.fault),
+    )
+
+
+def _region_device(card: Card, policy: Policy) -> Device:
+    device = _device(card, card.ports, manages=policy.mode is Mode.REGION_DEVEL)
+    if card.region is None:
+        no_fme = Fault(Reason.NO_REGION, "it has no FME, so only af mode can offer it")
+        return evolve(device, fault=_first(card.fault, no_fme))
+    # Being programmed is what a region is for.
+    faults = [p.fault for p in card.ports if p.fault and p.fault.reason is not Reason.PROGRAMMING]
+    interface_id = card.region.interface_id if card.ports else None
+    return evolve(
+        device,
+        id=card.region.name,
+        resource=interface_id and naming.region_resource(policy.naming, interface_id),
+        fault=_first(card.fault, card.region.fault, *faults, device.fault),
+    )
+
+
+def _whole_device(card: Card, policy: Policy) -> Device:
+    device = _device(card, card.ports, manages=policy.mode is Mode.REGION_DEVEL)
+    fault = _first(card.fault, *(port.fault for port in card.ports), device.fault)
+    return evolve(device, resource=card.resource, fault=fault)
+
+
+def _uncurated(card: Card, policy: Policy) -> Iterator[Device]:
+    if card.whole:
+        yield _whole_device(card, policy)
+    elif policy.mode is not Mode.AF:
+        yield _region_device(card, policy)
+    elif card.ports:
+        yield from (_port_device(card, port, policy) for port in card.ports)
+    else:
+        yield _device(card, ())  # so that `list` has a row in which to say why
+
+
+def _named(device: Device, policy: Policy) -> Device:
+    if device.resource is None:
+        return device
+    for alias in policy.aliases:
+        criteria = (
+            (alias.function, device.function_id),
+            (alias.interface, device.interface_id),
+            (alias.shell, device.shell),
+            (alias.model, device.model),
+        )
+        if all(matches(glob, [term]) for glob, term in criteria if glob is not None):
+            device = evolve(device, resource=alias.name)
+            break
+    if device.resource and (objection := naming.objection_to(device.resource)):
+        detail = f"{quoted(device.resource)} cannot name a resource: {objection}; give it an alias"
+        return evolve(device, resource=None, fault=Fault(Reason.BAD_ID, detail))
+    return device
+
+
+def selection_terms(card: Card, device: Device) -> list[str | None]:
+    """Everything by which ``match`` and ``ignore`` can pick this device."""
+    ports = [port for port in card.ports if port.key in device.ports]
+    addresses = [pci.address for pci in (card.pci, *(port.pci for port in ports)) if pci]
+    return [
+        device.id,
+        device.card,
+        device.model,
+        device.serial,
+        device.shell,
+        device.interface_id,
+        *addresses,
+        *(address.partition(":")[2] for address in addresses),
+        *(port.name for port in ports),
+        *(port.function_id for port in ports),
+    ]
+
+
+def _selected(card: Card, device: Device, policy: Policy) -> Device:
+    if not policy.ignore and not policy.match:
+        return device
+    terms = selection_terms(card, device)
+    if pattern := next((p for p in policy.ignore if matches(p, terms)), None):
+        detail = f"it matches the ignore pattern {quoted(pattern)}"
+    elif policy.match and not any(matches(pattern, terms) for pattern in policy.match):
+        detail = "it matches no match pattern"
+    else:
+        return device
+    return evolve(device, resource=None, fault=Fault(Reason.IGNORED, detail))
+
+
+def devices_of(card: Card, policy: Policy) -> tuple[Device, ...]:
+    """Every card yields at least one device, and one that is not offered has a fault."""
+    return tuple(_selected(card, _named(d, policy), policy) for d in _uncurated(card, policy))

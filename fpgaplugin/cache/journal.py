@@ -1,0 +1,50 @@
+"""Logs what happens to each device, so that the log grows with changes and not with time."""
+
+import logging
+
+from fpgaplugin.cache.device_cache import DeviceCache
+from fpgaplugin.cache.devices import Device
+from fpgaplugin.cache.offer import unmatched_patterns
+from fpgaplugin.hardware import Reason
+
+log = logging.getLogger(__name__)
+
+# Nothing is wrong in these cases, or they are a step of every hot-plug.
+_ROUTINE = frozenset(
+    {Reason.PROGRAMMING, Reason.RECOVERING, Reason.EMPTY, Reason.IGNORED, Reason.CORDONED}
+)
+
+
+def _tell(device: Device) -> None:
+    name = device.id if device.id == device.card else f"{device.id} on {device.card}"
+    level = (
+        logging.WARNING if device.fault and device.fault.reason not in _ROUTINE else logging.INFO
+    )
+    if device.fault is None:
+        log.info("%s is Healthy in %s", name, device.resource)
+    elif device.resource:
+        log.log(level, "%s is Unhealthy in %s (%s)", name, device.resource, device.fault)
+    else:
+        log.log(level, "%s is not offered (%s)", name, device.fault)
+
+
+async def keep_journal(cache: DeviceCache) -> None:
+    if not cache.snapshot.inventory:
+        log.info("no FPGA under %s yet", cache.discovery.sysfs_root)
+    before: dict[tuple[str, str], Device] = {}
+    unmatched: list[str] = []
+    async for snapshot in cache.snapshots():
+        now = {(device.card, device.id): device for device in snapshot.offer.devices()}
+        for card, device_id in sorted(before.keys() - now.keys()):
+            log.info("%s on %s is gone", device_id, card)
+        for key, device in now.items():
+            old = before.get(key)
+            if old is device:
+                continue
+            if old is None or (old.resource, old.fault) != (device.resource, device.fault):
+                _tell(device)
+        before = now
+        known, unmatched = unmatched, unmatched_patterns(snapshot.inventory, cache.policy)
+        for pattern in unmatched:
+            if pattern not in known:
+                log.warning("the pattern %r matches no device", pattern)

@@ -1,0 +1,153 @@
+"""The offer: a pure function of the inventory, the policy and what is spoken for."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from attrs import evolve, field, frozen
+
+from fpgaplugin.cache.devices import Device, devices_of, selection_terms
+from fpgaplugin.cache.policy import Policy, matches
+from fpgaplugin.hardware import Card, Fault, Reason
+
+#: Every card found, offered or not, by its ID.
+Inventory = Mapping[str, Card]
+
+# One card changes at a time, so the others' devices need not be worked out again. They also stay
+# the same objects, which makes comparing two offers cheap.
+_devices_of = lru_cache(maxsize=512)(devices_of)
+
+
+@frozen(kw_only=True)
+class Hold:
+    """A device that a workload has."""
+
+    resource: str
+    device_id: str
+    #: The keys of the ports that the ID named when it was handed out, if known.
+    ports: frozenset[str] = frozenset()
+    #: The nodes that a restart of the container gets by name, whatever card has them by then.
+    #: Empty for a CDI grant, which follows its ports instead.
+    nodes: frozenset[str] = frozenset()
+
+
+@frozen(kw_only=True)
+class Restrictions:
+    """What keeps working devices from being handed out."""
+
+    holds: frozenset[Hold] = frozenset()
+    #: The operator's reason for each cordoned card, by card ID.
+    cordons: Mapping[str, str] = field(factory=dict)
+    #: Stops every device, for as long as no grant could be honoured.
+    embargo: Fault | None = None
+
+
+@frozen
+class Resource:
+    name: str
+    #: By device ID. Never empty: a resource with no devices is removed.
+    devices: Mapping[str, Device]
+
+
+@frozen
+class Offer:
+    resources: Mapping[str, Resource] = field(factory=dict)
+    #: The devices that are in no resource, each with the fault that says why.
+    withheld: tuple[Device, ...] = ()
+
+    def devices(self) -> Iterator[Device]:
+        """Every device, offered or not."""
+        for resource in self.resources.values():
+            yield from resource.devices.values()
+        yield from self.withheld
+
+
+def ports_by_name(inventory: Inventory) -> dict[str, frozenset[str]]:
+    """The keys of the ports that each device ID names now, in any mode."""
+    named = {}
+    for card in inventory.values():
+        everything = frozenset(port.key for port in card.ports)
+        named[card.id] = everything
+        if card.region:
+            named[card.region.name] = everything
+        for port in card.ports:
+            named[port.name] = everything if card.whole else frozenset({port.key})
+    return named
+
+
+class _Claims:
+    """Rule: one port, one holder."""
+
+    def __init__(self, inventory: Inventory, holds: frozenset[Hold]) -> None:
+        self._by_port: dict[str, list[Hold]] = {}
+        self._by_node: dict[str, list[Hold]] = {}
+        named = ports_by_name(inventory) if holds else {}
+        for hold in sorted(holds, key=lambda hold: (hold.resource, hold.device_id)):
+            followed = frozenset() if hold.nodes else hold.ports
+            for key in named.get(hold.device_id, frozenset()) | followed:
+                self._by_port.setdefault(key, []).append(hold)
+            for name in hold.nodes:
+                self._by_node.setdefault(name, []).append(hold)
+
+    def objection_to(self, device: Device) -> Fault | None:
+        for node in device.nodes:
+            for hold in self._by_node.get(node.name, ()):
+                if hold.ports.isdisjoint(device.ports):
+                    return Fault(
+                        Reason.STALE_PATH,
+                        f"/dev/{node.name} was another card's when a pod got it as "
+                        f"{hold.device_id}; delete that pod, since a restart would open this card",
+                    )
+        for key in device.ports:
+            for hold in self._by_port.get(key, ()):
+                if (hold.resource, hold.device_id) != (device.resource, device.id):
+                    return Fault(
+                        Reason.HELD, f"a pod has it as {hold.device_id} of {hold.resource}"
+                    )
+        return None
+
+
+def _cordon(card: Card, cordons: Mapping[str, str]) -> Fault | None:
+    for name in (card.id, card.parent, *(port.name for port in card.ports if card.whole)):
+        if name is not None and name in cordons:
+            return Fault(Reason.CORDONED, cordons[name] or "an operator took it out of service")
+    return None
+
+
+def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions) -> Offer:
+    claims = _Claims(inventory, restrictions.holds)
+    found = [(card, d) for card in inventory.values() for d in _devices_of(card, policy)]
+    namesakes = Counter(device.id for _, device in found)
+    resources: dict[str, dict[str, Device]] = {}
+    withheld = []
+    for card, device in found:
+        # A cordon outranks any fault, since a card being worked on should page nobody.
+        fault = (
+            _cordon(card, restrictions.cordons) if restrictions.cordons else None
+        ) or device.fault
+        if fault is None and namesakes[device.id] > 1:
+            fault = Fault(Reason.CONFLICT, f"more than one card claims the name {device.id}")
+        if fault is None and restrictions.holds:
+            fault = claims.objection_to(device)
+        fault = fault or restrictions.embargo
+        if fault is not device.fault:
+            device = evolve(device, fault=fault)
+        if device.resource is None:
+            withheld.append(device)
+        else:
+            resources.setdefault(device.resource, {})[device.id] = device
+    return Offer({name: Resource(name, of) for name, of in resources.items()}, tuple(withheld))
+
+
+def unmatched_patterns(inventory: Inventory, policy: Policy) -> list[str]:
+    """The ``match`` and ``ignore`` patterns that pick no device, which are most likely typos."""
+    patterns = [*policy.match, *policy.ignore]
+    if not patterns:
+        return []
+    terms = [
+        term
+        for card in inventory.values()
+        for device in _devices_of(card, policy)
+        for term in selection_terms(card, device)
+    ]
+    return [pattern for pattern in patterns if not matches(pattern, terms)]

@@ -1,0 +1,72 @@
+"""What an operator decides about the offer: the mode, the names, and which devices to keep."""
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import Self
+
+from attrs import field, frozen
+
+# A UUID as OPAE's tools print it, whole or cut short by a wildcard.
+_HYPHENATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f*?-]+|\*[0-9a-f*?-]*-[0-9a-f]{12}")
+
+
+class Mode(StrEnum):
+    #: One device per port, named after the function on it.
+    AF = "af"
+    #: One device per FME, named after its interface. A grant has its ports.
+    REGION = "region"
+    #: As ``region``, and a grant has the management node too.
+    REGION_DEVEL = "region-devel"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        letters = re.sub("[-_]", "", str(value).strip().lower())
+        return next((mode for mode in cls if mode.replace("-", "") == letters), None)
+
+
+class Naming(StrEnum):
+    #: ``intel.com/fpga-<ID>``
+    ID = "id"
+    #: The names of Intel's plugin since 0.18, under ``fpga.intel.com``.
+    INTEL = "intel"
+
+
+def matches(pattern: str, terms: Iterable[str | None]) -> bool:
+    """Match a glob, in any letter case and with or without an ID's hyphens."""
+    pattern = pattern.strip().lower()
+    spellings = {pattern}
+    if _HYPHENATED_ID.fullmatch(pattern):
+        spellings.add(pattern.replace("-", ""))
+    return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)
+
+
+@frozen(kw_only=True)
+class Alias:
+    """A resource name for the devices that match all of the globs given."""
+
+    name: str
+    function: str | None = None
+    interface: str | None = None
+    shell: str | None = None
+    model: str | None = None
+
+
+def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _aliases(given: Iterable[Alias]) -> tuple[Alias, ...]:
+    return tuple(given)
+
+
+@frozen(kw_only=True, cache_hash=True)
+class Policy:
+    mode: Mode = field(default=Mode.AF, converter=Mode)
+    naming: Naming = field(default=Naming.ID, converter=Naming)
+    #: If there are any, only devices that match one of these globs are offered.
+    match: tuple[str, ...] = field(default=(), converter=_patterns)
+    ignore: tuple[str, ...] = field(default=(), converter=_patterns)
+    #: The first that matches wins.
+    aliases: tuple[Alias, ...] = field(default=(), converter=_aliases)

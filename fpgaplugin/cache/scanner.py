@@ -1,0 +1,256 @@
+"""Decides which cards to read, and when.
+
+- Events are hints and sysfs is the truth: a hint marks the entries that it names dirty.
+- An entry has at most one read under way. Hints that arrive meanwhile merge into the next.
+- A read that outlives its entry is dropped.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from attrs import define, frozen
+
+from fpgaplugin import drivers
+from fpgaplugin.cache.readers import Read, Readers
+from fpgaplugin.cache.tracker import Tracker
+from fpgaplugin.drivers import Discovery, Probe
+from fpgaplugin.hardware import Card, Fault, Reason
+
+log = logging.getLogger(__name__)
+
+HUNG_AFTER = 5.0
+# The end of programming sends no event, and a pod may be waiting for it.
+_BUSY_RETRY = 0.2
+
+
+@frozen
+class _Look:
+    card: Card | None
+    probe: Probe
+
+
+@define(eq=False)
+class _Entry:
+    """A name in one of the folders where cards appear."""
+
+    folder: str
+    name: str
+    #: The names by which an event can refer to it.
+    words: frozenset[str] = frozenset()
+    #: What to poll; None if only a full read will do.
+    probe: Probe | None = None
+    reading: bool = False
+    seen: bool = False
+    hung: bool = False
+
+
+def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look | None:
+    """Runs on a reader thread. None means that nothing has changed since ``earlier``."""
+    if earlier and not earlier.changed():
+        return None
+    probe = Probe(discovery)
+    return _Look(drivers.read(probe, entry.folder, entry.name), probe)
+
+
+def _words(card: Card) -> set[str]:
+    nodes = {node.name.rpartition("/")[2] for part in card.parts for node in part.nodes}
+    return {card.id, *(part.name for part in card.parts), *nodes}
+
+
+def _is_sound(card: Card) -> bool:
+    faulty = any(part.fault or not all(node.present for node in part.nodes) for part in card.parts)
+    return bool(card.parts) and not faulty and not card.fault
+
+
+class Scanner:
+    """Keeps a tracker current. Its owner calls :meth:`advance` when woken, and at ``next_due``."""
+
+    def __init__(
+        self,
+        discovery: Discovery,
+        tracker: Tracker,
+        wake: Callable[[], None],
+        scanned: Callable[[float, bool], None],
+    ) -> None:
+        self.discovery = discovery
+        self._tracker = tracker
+        self._scanned = scanned
+        self._readers: Readers[_Look | None] = Readers(wake)
+        self._entries: dict[str, dict[str, _Entry]] = {folder: {} for folder in drivers.FOLDERS}
+        self._by_word: dict[str, set[_Entry]] = {}
+        #: Each with the time of the oldest event that it has yet to answer.
+        self._dirty: dict[_Entry, float] = {}
+        self._reads: dict[Read[_Look | None], tuple[_Entry, float]] = {}
+        self._busy: dict[_Entry, float] = {}
+        self._strays: dict[str, float] = {}
+        self._relist_since: float | None = time.monotonic()
+
+    def close(self) -> None:
+        self._readers.close()
+
+    @property
+    def settled(self) -> bool:
+        """Whether every entry has been read at least once."""
+        return all(entry.seen for entry, _ in self._reads.values())
+
+    @property
+    def next_due(self) -> float:
+        started = (r.started for r, (entry, _) in self._reads.items() if not entry.hung)
+        hung = min(filter(None, started), default=math.inf) + HUNG_AFTER
+        return min(hung, self._tracker.next_due, *self._busy.values())
+
+    def hint(self, words: Iterable[str], *, arrival: bool) -> bool:
+        """Take in the names in an event. Return whether it may concern a card.
+
+        ``arrival`` says that the event is of a kind that a new card causes.
+        """
+        now, relevant = time.monotonic(), arrival
+        for word in words:
+            entries = self._by_word.get(word, ())
+            for entry in entries:
+                if arrival or self._tracker.card(entry):
+                    self._dirty.setdefault(entry, now)
+                    relevant = True
+            if drivers.FPGA_NAME.fullmatch(word):
+                relevant = True
+                if not entries:
+                    self._strays.setdefault(word, now)
+        if relevant and self._relist_since is None:
+            self._relist_since = now
+        return relevant
+
+    def poll(self, *, full: bool) -> None:
+        """Look again at what changes without an event or, if ``full``, at everything."""
+        now = time.monotonic()
+        self._relist_since = self._relist_since or now
+        due = []
+        for entries in self._entries.values():
+            for entry in entries.values():
+                if entry.reading and full:
+                    self._dirty.setdefault(entry, now)
+                elif not entry.reading and (full or entry.probe is None or entry.probe.watching):
+                    due.append(self._begin(entry, now, None if full else entry.probe))
+        self._readers.submit(due)
+
+    def advance(self) -> float | None:
+        """Do all that is due. If a card changed, return the time of the event behind that."""
+        now = time.monotonic()
+        causes = []
+        if self._relist_since is not None:
+            if self._relist(self._relist_since):
+                causes.append(self._relist_since)
+            self._relist_since = None
+        for read in self._readers.collect():
+            entry, since = self._reads.pop(read)
+            if self._is_listed(entry) and self._finish(entry, read):
+                causes.append(since)
+        if self.give_up(now - HUNG_AFTER) | self._tracker.review():
+            causes.append(now)
+
+        for entry in [entry for entry, due in self._busy.items() if due <= now]:
+            del self._busy[entry]
+            self._dirty.setdefault(entry, now)
+        ready = [entry for entry in self._dirty if not entry.reading]
+        reads = [self._begin(entry, self._dirty.pop(entry), None) for entry in ready]
+        self._readers.submit(reads, urgent=True)
+        self._adopt_strays(now)
+        return min(causes, default=None)
+
+    def give_up(self, started_before: float) -> bool:
+        """Call the cards hung whose reads began before this time. Return whether there are any."""
+        changed = False
+        for read, (entry, _) in self._reads.items():
+            overdue = read.started is not None and read.started <= started_before
+            if overdue and not entry.hung and self._is_listed(entry):
+                entry.hung = True
+                self._scanned(time.monotonic() - started_before, True)
+                changed |= self._fail(
+                    entry, Fault(Reason.HUNG, "a read from sysfs does not return")
+                )
+        return changed
+
+    def _is_listed(self, entry: _Entry) -> bool:
+        return self._entries[entry.folder].get(entry.name) is entry
+
+    def _relist(self, since: float) -> bool:
+        changed = False
+        for folder, entries in self._entries.items():
+            names = set(drivers.entries(self.discovery, folder))
+            if names == entries.keys():
+                continue
+            for name in entries.keys() - names:
+                entry = entries.pop(name)
+                self._index(entry, frozenset())
+                self._dirty.pop(entry, None)
+                self._busy.pop(entry, None)
+                changed |= self._tracker.observe(entry, None)
+            for name in sorted(names - entries.keys()):
+                entries[name] = entry = _Entry(folder, name)
+                self._index(entry, frozenset({name}))
+                self._dirty[entry] = since
+        return changed
+
+    def _index(self, entry: _Entry, words: frozenset[str]) -> None:
+        for word in entry.words - words:
+            self._by_word[word].remove(entry)
+            if not self._by_word[word]:
+                del self._by_word[word]
+        for word in words - entry.words:
+            self._by_word.setdefault(word, set()).add(entry)
+        entry.words = words
+
+    def _adopt_strays(self, now: float) -> None:
+        """An FPGA's name that no card answers to means that some card has gained a part."""
+        fresh = (read.started or now for read in self._reads)
+        if not self._strays or any(started > now - _BUSY_RETRY for started in fresh):
+            return  # most often it is a new card, whose first read is about to claim it
+        strays, self._strays = self._strays, {}
+        if any(drivers.exists(self.discovery, word) for word in strays.keys() - self._by_word):
+            self.poll(full=True)
+
+    def _begin(self, entry: _Entry, since: float, earlier: Probe | None) -> Read[_Look | None]:
+        read = Read(partial(_look, self.discovery, entry, earlier))
+        entry.reading = True
+        self._reads[read] = entry, since
+        return read
+
+    def _fail(self, entry: _Entry, fault: Fault) -> bool:
+        entry.seen, entry.probe = True, None
+        outline = drivers.outline(self.discovery, entry.folder, entry.name)
+        return self._tracker.observe_failure(entry, fault, outline)
+
+    def _finish(self, entry: _Entry, read: Read[_Look | None]) -> bool:
+        entry.reading, was_hung, entry.hung = False, entry.hung, False
+        if was_hung:  # what it read before it blocked is too old to trust
+            self._dirty.setdefault(entry, time.monotonic())
+            return False
+        if read.error:
+            self._scanned(read.seconds, True)
+            changed = self._fail(
+                entry, Fault(Reason.UNREADABLE, f"reading it raised {read.error!r}")
+            )
+            if changed:
+                log.error("cannot read %s/%s", entry.folder, entry.name, exc_info=read.error)
+            return changed
+        if read.result is None:
+            return False
+
+        card = read.result.card
+        sound = card is None or _is_sound(card)
+        self._scanned(read.seconds, not sound and card is not None and _misread(card))
+        # Any part of a card that is not whole may be the next to change.
+        entry.seen, entry.probe = True, read.result.probe if sound else None
+        self._index(entry, frozenset({entry.name, *(_words(card) if card else ())}))
+        changed = self._tracker.observe(entry, card)
+        judged = self._tracker.card(entry)
+        if judged and any(p.fault and p.fault.reason is Reason.PROGRAMMING for p in judged.ports):
+            self._busy[entry] = time.monotonic() + _BUSY_RETRY
+        return changed
+
+
+def _misread(card: Card) -> bool:
+    faults = [card.fault, *(part.fault for part in card.parts)]
+    return any(fault and fault.reason in (Reason.UNREADABLE, Reason.BAD_ID) for fault in faults)

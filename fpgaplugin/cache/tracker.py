@@ -1,0 +1,172 @@
+"""What is remembered of each card from one read to the next.
+
+- A card that turns bad keeps its last good identity, so it stays in its resource, Unhealthy.
+- A port that stays busy for too long is stuck.
+- A failure outlasts its cause by the hold-down, so a flapping card does not flap the scheduler.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+
+from attrs import define, evolve, field
+
+from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
+
+STUCK_AFTER = 30.0
+
+# The other reasons are steps on the way to working, and hot-plug must not wait on them.
+_FAILURES = frozenset(
+    {
+        Reason.DEAD,
+        Reason.FATAL_ERROR,
+        Reason.OVERHEATED,
+        Reason.STUCK,
+        Reason.HUNG,
+        Reason.UNREADABLE,
+        Reason.FIREWALL,
+        Reason.BAD_STATE,
+    }
+)
+
+
+def _recall_port(port: Port, before: Port | None) -> Port:
+    if before is None or port.fault is None:
+        return port
+    return evolve(
+        port,
+        function_id=port.function_id or before.function_id,
+        index=before.index if port.index is None else port.index,
+    )
+
+
+def _recall_region(region: Region | None, before: Region | None) -> Region | None:
+    if region is None or before is None or region.interface_id or region.name != before.name:
+        return region
+    return evolve(region, interface_id=before.interface_id)
+
+
+def _recall(card: Card, before: Card) -> Card:
+    """Fill in what the card could not say this time from what it said before."""
+    ports = {port.name: port for port in before.ports}
+    card = evolve(
+        card,
+        ports=tuple(_recall_port(port, ports.get(port.name)) for port in card.ports),
+        region=_recall_region(card.region, before.region),
+    )
+    if card.fault and card.whole and card.resource is None:
+        card = evolve(card, resource=before.resource, shell=before.shell, model=before.model)
+    if card.fault and card.serial is None:
+        card = evolve(card, serial=before.serial, group=card.group or before.group)
+    return card
+
+
+@define
+class _Condition:
+    """The recent health of a card or of one of its ports."""
+
+    busy_since: float | None = None
+    failure: Fault | None = None
+    cleared_at: float | None = None
+
+    def judge(
+        self, fault: Fault | None, now: float, hold_down: float
+    ) -> tuple[Fault | None, float]:
+        """Return the fault to report, and when that will change if the card does not."""
+        due = math.inf
+        if fault and fault.reason is Reason.PROGRAMMING:
+            self.busy_since = now if self.busy_since is None else self.busy_since
+            due = self.busy_since + STUCK_AFTER
+            if now >= due:
+                detail = f"busy for over {STUCK_AFTER:g} s: {fault.detail}; rebind the PCI driver"
+                fault, due = Fault(Reason.STUCK, detail), math.inf
+        else:
+            self.busy_since = None
+
+        if fault and fault.reason in _FAILURES:
+            self.failure, self.cleared_at = fault, None
+        elif self.failure:
+            self.cleared_at = now if self.cleared_at is None else self.cleared_at
+            if now < self.cleared_at + hold_down:
+                due = min(due, self.cleared_at + hold_down)
+                # The region modes overlook programming, which must not cut the hold-down short.
+                if fault is None or fault.reason is Reason.PROGRAMMING:
+                    detail = f"it was {self.failure.reason}, and must stay well for {hold_down:g} s"
+                    fault = Fault(Reason.RECOVERING, detail)
+            else:
+                self.failure = self.cleared_at = None
+        return fault, due
+
+
+@define
+class _Memory:
+    #: As last read, with its identity filled in.
+    card: Card
+    #: By port name; the card's own is under None.
+    conditions: dict[str | None, _Condition] = field(factory=dict)
+
+
+class Tracker:
+    """Judges the cards that the scanner reads, each under a key of the scanner's choosing."""
+
+    def __init__(self, clock: Callable[[], float], hold_down: float) -> None:
+        self._clock = clock
+        self.hold_down = hold_down
+        self._memories: dict[Hashable, _Memory] = {}
+        self._judged: dict[Hashable, Card] = {}
+        self._due: dict[Hashable, float] = {}
+
+    @property
+    def next_due(self) -> float:
+        """When :meth:`review` will next have something to do."""
+        return min(self._due.values(), default=math.inf)
+
+    def cards(self) -> Iterator[Card]:
+        return iter(self._judged.values())
+
+    def card(self, key: Hashable) -> Card | None:
+        return self._judged.get(key)
+
+    def observe(self, key: Hashable, card: Card | None) -> bool:
+        """Take in a read, None if there is no card any more. Return whether anything changed."""
+        if card is None:
+            self._memories.pop(key, None)
+            self._due.pop(key, None)
+            return self._judged.pop(key, None) is not None
+        memory = self._memories.get(key)
+        if memory is None or memory.card.id != card.id:
+            self._memories[key] = _Memory(card)
+        else:
+            memory.card = _recall(card, memory.card)
+        return self._judge(key)
+
+    def observe_failure(self, key: Hashable, fault: Fault, outline: Card) -> bool:
+        """Take in a read that gave no card: the last one stands, or else the outline."""
+        memory = self._memories.get(key)
+        return self.observe(key, evolve(memory.card if memory else outline, fault=fault))
+
+    def review(self) -> bool:
+        """Apply what time alone has changed. Return whether that is anything."""
+        now = self._clock()
+        changes = [self._judge(key) for key, due in [*self._due.items()] if due <= now]
+        return any(changes)
+
+    def _judge(self, key: Hashable) -> bool:
+        memory, now = self._memories[key], self._clock()
+        faults = {None: memory.card.fault} | {port.name: port.fault for port in memory.card.ports}
+        memory.conditions = {part: memory.conditions.get(part) or _Condition() for part in faults}
+        verdicts = {
+            part: memory.conditions[part].judge(fault, now, self.hold_down)
+            for part, fault in faults.items()
+        }
+        self._due[key] = min(due for _, due in verdicts.values())
+        if self._due[key] == math.inf:
+            del self._due[key]
+        card = evolve(
+            memory.card,
+            fault=verdicts[None][0],
+            ports=tuple(evolve(port, fault=verdicts[port.name][0]) for port in memory.card.ports),
+        )
+        if card == self._judged.get(key):
+            return False
+        self._judged[key] = card
+        return True

@@ -1,0 +1,127 @@
+"""Reports changes in one folder, through whatever happens to the folder or to inotify."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from watchdog import events
+from watchdog.observers.inotify import InotifyObserver
+
+from fpgaplugin.tasks import Nudge, call_from_thread
+
+log = logging.getLogger(__name__)
+
+# An unmounted or renamed folder sends no event, so its identity is checked this often.
+_VERIFY_INTERVAL = 10.0
+_RETRY_INTERVAL = 0.5
+
+_ENTRY_EVENTS: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileDeletedEvent,
+    events.FileMovedEvent,
+    events.DirCreatedEvent,
+    events.DirDeletedEvent,
+    events.DirMovedEvent,
+    events.EventsLostEvent,
+]
+
+
+class FolderWatch(events.FileSystemEventHandler):
+    """Calls ``changed(name)`` on the event loop when an entry comes or goes.
+
+    ``changed(None)`` means that anything may have changed: the watch has just begun, events were
+    lost, or there is no watch and this is the twice-a-second stand-in for one.
+    A file whose name passes ``closes`` is also reported when it is closed after writing, or with
+    ``reads`` after any use.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        changed: Callable[[str | None], None],
+        *,
+        closes: Callable[[str], object] | None = None,
+        reads: bool = False,
+    ) -> None:
+        self._folder = folder
+        self._changed = changed
+        self._closes = closes
+        self._wanted = [*_ENTRY_EVENTS]
+        if closes:
+            self._wanted.append(events.FileClosedEvent)
+        if closes and reads:
+            self._wanted.append(events.FileClosedNoWriteEvent)
+        self._loop = asyncio.get_running_loop()
+        self._gone = Nudge()
+        self._observer: InotifyObserver | None = None
+        self._path = ""
+        self._identity: tuple[int, int] | None = None
+        self._warned = False
+
+    @property
+    def active(self) -> bool:
+        return self._observer is not None
+
+    async def run(self) -> None:
+        try:
+            while True:
+                if self._identity != identity(self._folder):
+                    self._stop()
+                if not self.active:
+                    self._start()
+                    self._changed(None)
+                await self._gone.wait(_VERIFY_INTERVAL if self.active else _RETRY_INTERVAL)
+        finally:
+            self._stop()
+
+    def _start(self) -> None:
+        self._identity = identity(self._folder)
+        if self._identity is None:
+            return
+        self._path = os.path.realpath(self._folder)
+        observer = InotifyObserver()
+        try:
+            observer.schedule(self, self._path, event_filter=self._wanted)
+            observer.start()
+        except OSError as error:
+            if not self._warned and not isinstance(error, FileNotFoundError):
+                self._warned = True
+                log.warning("cannot watch %s (%s); polling it instead", self._folder, error)
+        else:
+            self._observer = observer
+
+    def _stop(self) -> None:
+        if self._observer:
+            self._observer.stop()
+            self._observer.join()
+            self._observer = None
+
+    def _folder_deleted(self) -> None:
+        # A new folder may get the old one's inode, so comparing identities would not notice.
+        self._identity = None
+        self._stop()
+        self._gone()
+
+    def dispatch(self, event: events.FileSystemEvent) -> None:
+        """Runs on watchdog's thread."""
+        if isinstance(event, events.EventsLostEvent):
+            call_from_thread(self._loop, self._changed, None)
+        elif event.src_path == self._path:
+            call_from_thread(self._loop, self._folder_deleted)
+        else:
+            closed = isinstance(event, events.FileClosedEvent | events.FileClosedNoWriteEvent)
+            for path in filter(None, (event.src_path, event.dest_path)):
+                name = os.path.basename(os.fsdecode(path))
+                if not closed or (self._closes and self._closes(name)):
+                    call_from_thread(self._loop, self._changed, name)
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """Tell a file from another that later takes its name. None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
