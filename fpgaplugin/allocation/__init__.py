@@ -1,0 +1,1 @@
+"""What a workload is given, and who has what. Every front end shares this."""

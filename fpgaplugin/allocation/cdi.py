@@ -1,0 +1,129 @@
+"""Container Device Interface specs, through which a grant follows its physical card.
+
+A CDI device is one port, or one card's management side, named by where it is on the PCI bus. The
+runtime looks the name up at every container start, so a restart finds the card's current nodes, or
+no device at all and fails. All are in one file, so that two cards can swap nodes in one step.
+
+https://github.com/cncf-tags/container-device-interface/blob/main/SPEC.md
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from fpgaplugin.allocation.grant import AllocationError, Grant, container_path
+from fpgaplugin.cache import DeviceCache, Fault, Inventory, Mode, Node, Reason, Snapshot
+from fpgaplugin.files import write_atomically
+from fpgaplugin.tasks import Nudge
+
+KIND = "fpgaplugin.io/fpga"
+# The first with hostPath. containerd 1.7 refuses 1.0.0.
+_VERSION = "0.5.0"
+_RETRY_INTERVAL = 1.0
+
+
+def render(kind: str, devices: Mapping[str, Mapping[str, object]]) -> bytes:
+    """A spec of these devices, each given as its container edits."""
+    listed = [{"name": name, "containerEdits": edits} for name, edits in sorted(devices.items())]
+    return json.dumps({"cdiVersion": _VERSION, "kind": kind, "devices": listed}).encode()
+
+
+def _name(key: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "-", key)
+
+
+def _management_name(card_id: str) -> str:
+    return f"{_name(card_id)}-management"
+
+
+def device_names(grant: Grant) -> list[str]:
+    names: list[str] = []
+    for device in grant.devices:
+        names += map(_name, device.ports)
+        if device.manages:
+            names.append(_management_name(device.card))
+    return [f"{KIND}={name}" for name in names]
+
+
+def _parts(inventory: Inventory, mode: Mode) -> Iterator[tuple[str, tuple[Node, ...]]]:
+    # Offered or not: a pod on a card that is now cordoned or hot must still be able to restart.
+    for card in inventory.values():
+        for port in card.ports:
+            yield _name(port.key), port.nodes
+        if card.region and mode is Mode.REGION_DEVEL:
+            yield _management_name(card.id), card.region.nodes
+
+
+class CdiSpecs:
+    """Keeps the spec in step with the cache. It stays when we stop, so containers can restart."""
+
+    def __init__(self, cache: DeviceCache, cdi_dir: Path, host_dev_root: Path) -> None:
+        self._cache = cache
+        self._path = cdi_dir / f"{KIND.replace('/', '-')}.json"
+        self._host_dev_root = host_dev_root
+        self._covers: Snapshot | None = None
+        self._written: dict[str, tuple[Node, ...]] | None = None
+        self._problem: str | None = None
+        self._failed = Nudge()
+
+    def sync(self) -> None:
+        """Call this before offering a snapshot's devices. If it fails, they turn Unhealthy."""
+        if self._covers is self._cache.snapshot:
+            return
+        parts = dict(_parts(self._cache.snapshot.inventory, self._cache.policy.mode))
+        # Halfway through a renumbering two cards can seem to have one node. Neither gets it.
+        owners = Counter(node.name for nodes in parts.values() for node in nodes if not node.shared)
+        usable = {
+            name: nodes
+            for name, nodes in parts.items()
+            if nodes and all(node.present and owners[node.name] < 2 for node in nodes)
+        }
+        if usable != self._written:
+            self._write(usable)
+        self._covers = self._cache.snapshot
+
+    def names_for(self, grant: Grant) -> list[str]:
+        """The CDI devices of a grant, once it is sure that the runtime will find them."""
+        if not self._path.exists():
+            self._covers = self._written = None
+        self.sync()
+        if self._problem:
+            raise AllocationError(f"cannot allocate through CDI: {self._problem}")
+        return device_names(grant)
+
+    async def run(self) -> None:
+        """Try again after a failure."""
+        while True:
+            await self._failed.wait(_RETRY_INTERVAL if self._problem else None)
+            if self._problem:
+                self._covers = None
+                self.sync()
+
+    def _write(self, usable: dict[str, tuple[Node, ...]]) -> None:
+        edits = {name: {"deviceNodes": [*map(self._edit, nodes)]} for name, nodes in usable.items()}
+        try:
+            if edits:
+                write_atomically(self._path, render(KIND, edits))
+            else:  # a spec with no devices is invalid
+                self._path.unlink(missing_ok=True)
+        except OSError as error:
+            with suppress(OSError):  # no spec is better than one that may name the wrong card
+                self._path.unlink()
+            if self._problem is None:
+                self._failed()
+            self._written, self._problem = None, f"cannot write {self._path}: {error.strerror}"
+        else:
+            self._written, self._problem = usable, None
+        self._cache.set_embargo(Fault(Reason.NO_CDI_SPEC, self._problem) if self._problem else None)
+
+    def _edit(self, node: Node) -> dict[str, object]:
+        return {
+            "path": container_path(node.name),
+            "hostPath": f"{self._host_dev_root / node.name}",
+            "permissions": "rw",
+            # The container's own copy of the node, so that it need not run as root.
+            "fileMode": 0o666,
+        }

@@ -1,0 +1,136 @@
+"""Keeps the ledger of holds current, and the cache told of it."""
+
+import asyncio
+import logging
+import time
+from pathlib import Path
+
+from fpgaplugin.allocation.grant import Grant
+from fpgaplugin.allocation.hold_store import HoldStore
+from fpgaplugin.allocation.ledger import Answer, Ledger
+from fpgaplugin.allocation.pod_resources import PodResources, PodResourcesError
+from fpgaplugin.cache import DeviceCache, Hold
+from fpgaplugin.state.records import StateError
+from fpgaplugin.tasks import Latest, Nudge, background
+
+log = logging.getLogger(__name__)
+
+# The API has no watch. It is asked this often while a hold is in doubt, and otherwise.
+_EAGER_INTERVAL = 1.0
+_RESTING_INTERVAL = 5.0
+# A burst of changes or grants costs the kubelet one question.
+_MINIMUM_INTERVAL = 0.1
+
+
+class Holds:
+    """Without the pod-resources API no hold could ever be seen to end, so none is enforced."""
+
+    def __init__(
+        self, cache: DeviceCache, socket: Path | None, state_dir: Path | None, *, cdi: bool
+    ) -> None:
+        self._cache = cache
+        self._api = PodResources(socket) if socket else None
+        self._store = HoldStore(state_dir) if state_dir else None
+        self._wake = Nudge()
+        self._enforcing = socket is not None and socket.exists()
+        #: Whether the latest question was answered; None before the first.
+        self.answering: bool | None = None
+        self.store_problem: str | None = None
+        self.ledger = Ledger(time.monotonic, cdi=cdi, holds=self._load())
+        #: The holds that are enforced.
+        self.current: Latest[frozenset[Hold]] = Latest(frozenset())
+
+    def granted(self, resource: str, grant: Grant) -> None:
+        self.ledger.granted(resource, grant)
+        self._enforce()
+        self._wake()
+
+    async def ask(self, timeout: float = 2.0) -> Answer:
+        """Ask the kubelet now, and take its answer in. Raises PodResourcesError."""
+        try:
+            if self._api is None:
+                raise PodResourcesError("pod-resources-socket is off")
+            answer = await self._api.ask(timeout)
+        except PodResourcesError as error:
+            if self.answering is not False:
+                effect = "no hold ends" if self._enforcing else "held ports are not guarded"
+                log.warning("cannot tell which pods hold devices, so %s: %s", effect, error)
+            self.answering = False
+            if self._enforcing:
+                self.ledger.failed()
+            else:
+                self.ledger.answered({})  # lets our own grants run out
+            raise
+        else:
+            if self.answering is False:
+                log.info("the pod-resources API answers")
+            self.answering = self._enforcing = True
+            self.ledger.answered(answer)
+            return answer
+        finally:
+            self._enforce()
+
+    async def refresh(self, timeout: float = 2.0) -> bool:
+        """Like :meth:`ask`, for callers that need only the ledger. Return whether it answered."""
+        try:
+            await self.ask(timeout)
+        except PodResourcesError:
+            return False
+        return True
+
+    async def run(self) -> None:
+        try:
+            async with background() as tasks:
+                tasks.start("pin holds", self._follow_cache())
+                while True:
+                    await self._save()
+                    eager = self._enforcing and (self.ledger.releasing or not self.answering)
+                    await self._wake.wait(_EAGER_INTERVAL if eager else _RESTING_INTERVAL)
+                    await self._save()
+                    await asyncio.sleep(_MINIMUM_INTERVAL)
+                    await self.refresh()
+        finally:
+            if self._api:
+                await self._api.close()
+
+    async def _follow_cache(self) -> None:
+        inventory = self._cache.snapshot.inventory
+        async for snapshot in self._cache.snapshots():
+            if snapshot.inventory is not inventory:
+                inventory = snapshot.inventory
+                self._enforce()
+                self._wake()
+
+    def _enforce(self) -> None:
+        if self._enforcing:
+            self.ledger.pin(self._cache.snapshot.inventory)
+            if (holds := self.ledger.holds) != self.current.value:
+                self._cache.set_holds(holds)
+                self.current.set(holds)
+
+    def _load(self) -> set[Hold]:
+        if self._store is None:
+            return set()
+        try:
+            holds = self._store.load()
+        except StateError as error:
+            self._report(str(error))
+            return set()
+        for problem in self._store.unreadable:
+            log.warning("state folder: %s", problem)
+        return holds
+
+    async def _save(self) -> None:
+        ours = {hold for hold in self.ledger.holds if hold.ports}
+        if self._store and ours != self._store.saved:
+            try:
+                await asyncio.to_thread(self._store.save, ours)
+            except StateError as error:
+                self._report(str(error))
+            else:
+                self.store_problem = None
+
+    def _report(self, problem: str) -> None:
+        if self.store_problem is None:
+            log.error("state folder: %s", problem)
+        self.store_problem = problem

@@ -1,0 +1,89 @@
+"""Follows the config file, so that a change applies without a restart."""
+
+import asyncio
+import logging
+
+from attrs import evolve
+
+from fpgaplugin.config.settings import SETTINGS, Config
+from fpgaplugin.config.sources import Sources
+from fpgaplugin.config.values import ConfigError
+from fpgaplugin.folderwatch import FolderWatch
+from fpgaplugin.tasks import Latest, Nudge, background
+
+log = logging.getLogger(__name__)
+
+# A file that is being rewritten in place is empty for a moment, and an empty file is valid.
+_SETTLE = 0.05
+# For a link into another folder, whose changes the watch does not see.
+_RECHECK_INTERVAL = 5.0
+
+
+class LiveConfig(Latest[Config]):
+    """Raises ConfigError at the start. Later, a bad file leaves the last good config in force."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._content: bytes | str | None = sources.read_file()
+        self._overrides: dict[str, object] = {}
+        self._wake = Nudge()
+        #: False while the file is bad.
+        self.is_current = True
+        super().__init__(sources.combine(self._content))
+
+    def override(self, **settings: object) -> None:
+        """Outrank every source from now on."""
+        self._overrides |= settings
+        self.set(evolve(self.value, **settings))  # type: ignore[arg-type]
+
+    def reload(self) -> None:
+        self._wake()
+
+    async def run(self) -> None:
+        file = self._sources.file
+        if file is None or not file.is_file():  # a pipe cannot be read twice
+            return
+        async with background() as tasks:
+            # The folder, not the file: a ConfigMap changes by swapping a link beside it.
+            watch = FolderWatch(file.parent, lambda _: self._wake(), closes=file.name.__eq__)
+            tasks.start("config watch", watch.run())
+            while True:
+                await self._wake.wait(_RECHECK_INTERVAL)
+                if (content := self._read()) != self._content:
+                    await asyncio.sleep(_SETTLE)
+                    if self._read() == content:
+                        await self._take(content)
+                    else:
+                        self._wake()
+
+    def _read(self) -> bytes | str | None:
+        """The file's content, or why it cannot be read."""
+        try:
+            return self._sources.read_file()
+        except ConfigError as error:
+            return str(error)
+
+    async def _take(self, content: bytes | str | None) -> None:
+        self._content = content
+        try:
+            if isinstance(content, str):
+                raise ConfigError(content)
+            wanted = await asyncio.to_thread(self._sources.combine, content)
+        except ConfigError as error:
+            self.is_current = False
+            log.error("keeping the last good config: %s", error)
+            return
+        self.is_current = True
+        changes = {}
+        for key, setting in SETTINGS.items():
+            name = key.replace("-", "_")
+            if name not in self._overrides and getattr(wanted, name) != getattr(self.value, name):
+                if setting.live:
+                    changes[name] = getattr(wanted, name)
+                else:
+                    log.warning("%s has changed in the config file, and needs a restart", key)
+        log.info(
+            "reloaded the config; changed: %s", ", ".join(changes).replace("_", "-") or "nothing"
+        )
+        if changes:
+            self.set(evolve(self.value, **changes))

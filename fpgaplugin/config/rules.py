@@ -1,0 +1,79 @@
+"""The settings that are lists of rules, and so can only be in the config file."""
+
+from attrs import frozen
+
+from fpgaplugin.cache import Alias, CardRule
+from fpgaplugin.config import values
+from fpgaplugin.config.given import Value
+
+
+@frozen(kw_only=True)
+class FunctionRule:
+    """Only pods in these namespaces may have this function."""
+
+    #: A name or a function ID.
+    function: str
+    #: Globs.
+    namespaces: tuple[str, ...]
+
+
+def aliases(given: Value) -> tuple[Alias, ...]:
+    criteria = {
+        "function": values.id_pattern,
+        "interface": values.id_pattern,
+        "shell": values.words,
+        "model": values.words,
+    }
+    found = []
+    for item in given.items():
+        fields = item.fields(["name", *criteria], required=["name"])
+        globs = {
+            key: fields[key].parse(parser) for key, parser in criteria.items() if key in fields
+        }
+        if not globs:
+            raise item.error(f"an alias needs at least one of {', '.join(criteria)}")
+        found.append(Alias(name=fields["name"].parse(values.resource_name), **globs))
+    return tuple(found)
+
+
+def custom_cards(given: Value) -> tuple[CardRule, ...]:
+    ids = ("vendor", "device", "subsystem-vendor", "subsystem-device")
+    found = []
+    for item in given.items():
+        fields = item.fields(["resource", "model", *ids], required=["resource", "vendor", "device"])
+        numbers = {key: fields[key].parse(values.pci_id) for key in ids if key in fields}
+        rule = CardRule(
+            resource=fields["resource"].parse(values.resource_name),
+            vendor=numbers["vendor"],
+            device=numbers["device"],
+            subsystem_vendor=numbers.get("subsystem-vendor"),
+            subsystem_device=numbers.get("subsystem-device"),
+            model=fields["model"].parse(values.words) if "model" in fields else None,
+        )
+        found.append(rule)
+    return tuple(found)
+
+
+def links(given: Value) -> tuple[tuple[str, str], ...]:
+    items = given.items()
+    if items and all(isinstance(item.content, str) and "," not in item.content for item in items):
+        items = [given]  # one link, without the list around it
+    found = []
+    for item in items:
+        ends = item.parse_each(values.pci_address)
+        if len(ends) != 2 or ends[0] == ends[1]:
+            raise item.error("a link is a pair of two different PCI addresses")
+        found.append((ends[0], ends[1]))
+    return tuple(found)
+
+
+def functions(given: Value) -> tuple[FunctionRule, ...]:
+    found = []
+    for item in given.items():
+        fields = item.fields(["function", "namespaces"], required=["function", "namespaces"])
+        rule = FunctionRule(
+            function=fields["function"].parse(values.words),
+            namespaces=fields["namespaces"].parse_each(lambda text: values.words(text).lower()),
+        )
+        found.append(rule)
+    return tuple(found)

@@ -1,0 +1,184 @@
+"""Every setting, once. The flags, the variables and the file's keys are all made from this."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+from attrs import field, fields, frozen
+
+from fpgaplugin.cache import Alias, CardRule, Discovery, Mode, Naming, Policy
+from fpgaplugin.config import rules, values
+from fpgaplugin.config.given import Value
+from fpgaplugin.config.rules import FunctionRule
+
+__all__ = ["SETTINGS", "Api", "Config", "FunctionRule", "Publication", "Setting"]
+
+
+class Api(StrEnum):
+    DEVICE_PLUGIN = "device-plugin"
+    DRA = "dra"
+
+
+class Publication(StrEnum):
+    LABELS = "labels"
+    TOPOLOGY = "topology"
+    EVENTS = "events"
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+@frozen(kw_only=True)
+class Setting:
+    read: Callable[[Value], object]
+    help: str = ""
+    #: What stands for the value in ``--help``. None if it is not a flag or variable at all.
+    metavar: str | None = None
+    #: As a person would type it.
+    default: str | None = None
+    repeatable: bool = False
+    #: Whether a reload applies it.
+    live: bool = False
+    #: A variable that other programs use for the same thing.
+    also: str | None = None
+
+
+def _one(parser: Callable[[str], object], metavar: str, text: str, **more: Any) -> Any:
+    setting = Setting(read=lambda given: given.parse(parser), metavar=metavar, help=text, **more)
+    default = None if setting.default is None else parser(setting.default)
+    return field(default=default, metadata={Setting: setting})
+
+
+def _choice(default: StrEnum, text: str, **more: Any) -> Any:
+    kind = type(default)
+    return _one(values.choice(kind), "|".join(kind), text, default=default.value, **more)
+
+
+def _many(parser: Callable[[str], object], metavar: str, text: str, **more: Any) -> Any:
+    setting = Setting(
+        read=lambda given: given.parse_each(parser),
+        metavar=metavar,
+        help=text,
+        repeatable=True,
+        **more,
+    )
+    return field(default=(), metadata={Setting: setting})
+
+
+def _rules(read: Callable[[Value], object]) -> Any:
+    return field(default=(), metadata={Setting: Setting(read=read, live=True)})
+
+
+def _folder(text: str, **more: Any) -> Any:
+    return _one(values.path, "DIR", text, **more)
+
+
+@frozen(kw_only=True)
+class Config:
+    mode: Mode = _choice(Mode.AF, "What one device is: a port, or an FME's ports.", live=True)
+    naming: Naming = _choice(Naming.ID, "Resource names: ours, or Intel's plugin's.", live=True)
+    api: Api = _choice(Api.DEVICE_PLUGIN, "How Kubernetes is given the devices.")
+    match: tuple[str, ...] = _many(values.words, "GLOB", "Offer only these devices.", live=True)
+    ignore: tuple[str, ...] = _many(values.words, "GLOB", "Never offer these devices.", live=True)
+
+    sysfs_root: Path = _folder("Where this process sees sysfs.", default="/sys")
+    dev_root: Path = _folder("Where this process sees the device nodes.", default="/dev")
+    host_dev_root: Path = _folder("Where the container runtime sees them.", default="/dev")
+    plugin_dir: Path = _folder(
+        "The kubelet's folder for plugin sockets.",
+        default="/var/lib/kubelet/device-plugins",
+        also="PLUGIN_SOCK_DIR",
+    )
+    pod_resources_socket: Path | Literal[False] | None = _one(
+        lambda text: not values.is_off(text) and values.path(text),
+        "FILE|off",
+        "The kubelet's pod-resources API; by default, in the folder beside the plugin folder.",
+    )
+    state_dir: Path | None = _folder("Where to keep cordons, holds and the cards seen.")
+    cdi: bool = _one(values.boolean, "[BOOL]", "Grant devices through CDI specs.", default="false")
+    cdi_dir: Path = _folder("Where the container runtime reads CDI specs.", default="/var/run/cdi")
+    bitstream_dir: Path | None = _folder("Program regions with the bitstreams in this folder.")
+
+    poll_interval: float = _one(
+        values.interval, "DURATION", "How often to check what sends no event.", default="1s"
+    )
+    hold_down: float = _one(
+        values.duration, "DURATION", "How long a failed card must stay well.", default="5s"
+    )
+    temperature_limit: float | None = _one(
+        values.celsius, "CELSIUS", "Unhealthy from here, if the card's own is higher.", live=True
+    )
+
+    metrics_address: tuple[str, int] | None = _one(
+        values.listen_address,
+        "[HOST]:PORT|off",
+        "For /metrics, /healthz, /readyz.",
+        default=":9464",
+    )
+    log_level: LogLevel = _choice(LogLevel.INFO, "The least that is logged.", live=True)
+    log_format: LogFormat = _choice(LogFormat.TEXT, "How log lines look.", live=True)
+
+    node_name: str | None = _one(values.words, "NAME", "This node's name.", also="NODE_NAME")
+    kubeconfig: Path | None = _one(values.path, "FILE", "API access, instead of the pod's own.")
+    master: str | None = _one(values.url, "URL", "The API server, instead of the kubeconfig's.")
+    publish: tuple[Publication, ...] = _many(
+        values.choice(Publication), "|".join(Publication), "What to tell the API server."
+    )
+    topo_sched_endpoint: str | None = _one(
+        values.url, "URL", "Send the topology to this scheduler.", also="TOPO_SCHED_ENDPOINT"
+    )
+
+    aliases: tuple[Alias, ...] = _rules(rules.aliases)
+    custom_cards: tuple[CardRule, ...] = _rules(rules.custom_cards)
+    links: tuple[tuple[str, str], ...] = _rules(rules.links)
+    functions: tuple[FunctionRule, ...] = _rules(rules.functions)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(
+            mode=self.mode,
+            naming=self.naming,
+            match=self.match,
+            ignore=self.ignore,
+            aliases=self.aliases,
+        )
+
+    @property
+    def discovery(self) -> Discovery:
+        return Discovery(
+            sysfs_root=self.sysfs_root,
+            dev_root=self.dev_root,
+            custom_cards=self.custom_cards,
+            temperature_limit=self.temperature_limit,
+        )
+
+    @property
+    def kubelet_dir(self) -> Path:
+        return self.plugin_dir.parent
+
+    @property
+    def pod_resources(self) -> Path | None:
+        """The socket to ask, if any."""
+        if self.pod_resources_socket is None:
+            return self.kubelet_dir / "pod-resources/kubelet.sock"
+        return self.pod_resources_socket or None
+
+    @property
+    def uses_cdi(self) -> bool:
+        return self.cdi or self.api is Api.DRA
+
+
+#: By the name of the flag and of the file's key.
+SETTINGS: dict[str, Setting] = {
+    attribute.name.replace("_", "-"): attribute.metadata[Setting] for attribute in fields(Config)
+}

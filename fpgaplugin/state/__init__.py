@@ -1,0 +1,1 @@
+"""What the node remembers across restarts and reboots. docs/state.md gives the format."""

@@ -1,0 +1,139 @@
+"""A folder of small JSON files, one per record.
+
+Each is written whole and renamed into place, so neither SIGKILL nor two writers at once can leave
+half of one, no lock is needed, and damage to a file costs that record alone.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from attrs import field, frozen
+
+from fpgaplugin.files import write_atomically
+
+VERSION = 1
+SIZE_LIMIT = 64 * 1024
+
+Record = Mapping[str, str | list[str] | None]
+
+
+class StateError(Exception):
+    """The state folder could not be read or changed. The message names the file and the cause."""
+
+
+class _TooNew(StateError):
+    pass
+
+
+@frozen
+class Loaded:
+    records: dict[str, Record] = field(factory=dict)
+    #: Why each of the other files could not be read, by key.
+    unreadable: dict[str, str] = field(factory=dict)
+
+
+def _is_text(value: object) -> bool:
+    items = value if isinstance(value, list) else [] if value is None else [value]
+    return all(isinstance(item, str) for item in items)
+
+
+def _read(path: Path) -> Record:
+    try:
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not a regular file")
+        with open(path, "rb") as file:
+            content = file.read(SIZE_LIMIT + 1)
+        if len(content) > SIZE_LIMIT:
+            raise ValueError(f"it is larger than {SIZE_LIMIT} bytes")
+        record = json.loads(content)
+        version = record.pop("version", None) if isinstance(record, dict) else None
+        if not isinstance(version, int) or version < 1:
+            raise ValueError("it has no version")
+        if version > VERSION:
+            raise _TooNew(f"{path} is from a newer fpgaplugin (format {version}); left untouched")
+        if not all(map(_is_text, record.values())):
+            raise ValueError("it has a value that is not text")
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise StateError(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise StateError(f"{path} is damaged: {error}") from error
+    return dict(record)
+
+
+class Records:
+    def __init__(self, state_dir: Path, kind: str) -> None:
+        self.folder = state_dir / kind
+
+    def load(self) -> Loaded:
+        """Raises StateError only if the folder itself exists and cannot be listed."""
+        loaded = Loaded()
+        try:
+            names = sorted(os.listdir(self.folder))
+        except FileNotFoundError:
+            return loaded
+        except OSError as error:
+            raise StateError(f"cannot list {self.folder}: {error.strerror}") from error
+        for name in names:
+            if name.endswith(".json"):
+                key = unquote(name.removesuffix(".json"))
+                try:
+                    loaded.records[key] = _read(self.folder / name)
+                except FileNotFoundError:
+                    continue
+                except StateError as error:
+                    loaded.unreadable[key] = str(error)
+        return loaded
+
+    def put(self, key: str, record: Record) -> None:
+        path = self._path(key)
+        content = json.dumps({"version": VERSION, **record}, indent=2) + "\n"
+        try:
+            self._make_way(path)
+            write_atomically(path, content.encode(), durable=True)
+        except OSError as error:
+            raise StateError(f"cannot write {path}: {error.strerror}") from error
+
+    def delete(self, key: str) -> None:
+        path = self._path(key)
+        try:
+            self._make_way(path)
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise StateError(f"cannot delete {path}: {error.strerror}") from error
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{quote(key, safe=':')}.json"
+
+    @staticmethod
+    def _make_way(path: Path) -> None:
+        """Refuse to touch a newer version's file, and keep a copy of a damaged one."""
+        try:
+            _read(path)
+        except FileNotFoundError:
+            return
+        except _TooNew:
+            raise
+        except StateError:
+            if path.is_file():  # linked, not moved, so that a cordon never lapses in between
+                os.link(path, path.with_suffix(f".damaged-{os.urandom(4).hex()}"))
+
+
+def digest(*parts: str) -> str:
+    """A key for a record whose natural one could be too long for a file name."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
+
+
+def text(record: Record, name: str) -> str | None:
+    value = record.get(name)
+    return value if isinstance(value, str) else None
+
+
+def texts(record: Record, name: str) -> list[str]:
+    value = record.get(name)
+    return value if isinstance(value, list) else []
