@@ -1,0 +1,1 @@
+"""The Kubernetes API server: the client, and what is read and published through it."""

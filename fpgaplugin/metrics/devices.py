@@ -1,0 +1,109 @@
+"""Series that describe the devices. They are made at each scrape, so they go when a device does."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client import Metric
+
+from fpgaplugin.allocation.ledger import Holder
+from fpgaplugin.cache import Device, Inventory, Offer
+from fpgaplugin.state.cards import CardState
+
+Labels = Mapping[str, object]
+
+
+def family(
+    name: str, text: str, samples: Iterable[tuple[Labels, float]], kind: str = "gauge"
+) -> Metric:
+    """A label with no value is left out. A repeated series would fail the whole scrape."""
+    metric = Metric(name, text, kind)
+    sample_name = f"{name}_total" if kind == "counter" else name
+    seen = set()
+    for labels, value in samples:
+        given = {label: str(content) for label, content in labels.items() if content is not None}
+        if (series := tuple(given.items())) not in seen:
+            seen.add(series)
+            metric.add_sample(sample_name, given, value)
+    return metric
+
+
+def _identity(device: Device) -> dict[str, object]:
+    return {"card": device.card, "device": device.id, "resource": device.resource}
+
+
+def _description(device: Device, inventory: Inventory) -> dict[str, object]:
+    # In the region modes the function is no part of the device, but is still worth seeing.
+    ports = [port for port in inventory[device.card].ports if port.key in device.ports]
+    return _identity(device) | {
+        "driver": device.driver,
+        "vendor": device.vendor,
+        "model": device.model,
+        "pci_address": device.pci and device.pci.address,
+        "numa_node": device.pci and device.pci.numa_node,
+        "interface_id": device.interface_id,
+        "function_id": ",".join(filter(None, (port.function_id for port in ports))) or None,
+        "shell": device.shell,
+    }
+
+
+def device_families(
+    inventory: Inventory, offer: Offer, holders: Mapping[str, set[Holder]]
+) -> Iterator[Metric]:
+    devices = list(offer.devices())
+    counts = Counter((device.resource, device.healthy) for device in devices)
+    yield family(
+        "fpgaplugin_devices",
+        "Devices offered.",
+        (
+            ({"resource": resource, "health": health}, counts[resource, healthy])
+            for resource in offer.resources
+            for health, healthy in (("healthy", True), ("unhealthy", False))
+        ),
+    )
+    yield family(
+        "fpgaplugin_device_info",
+        "What each device is. One that is not offered has no resource.",
+        ((_description(device, inventory), 1) for device in devices),
+    )
+    yield family(
+        "fpgaplugin_device_healthy",
+        "1 if a workload could use the device now; otherwise 0, with the reason.",
+        ((_identity(d) | {"reason": d.fault and d.fault.reason}, d.healthy) for d in devices),
+    )
+    # Prometheus gives `namespace`, `pod` and `container` the values of the scraped pod.
+    yield family(
+        "fpgaplugin_device_holder",
+        "The containers that have the device.",
+        (
+            (
+                _identity(device)
+                | {
+                    "holder_namespace": holder.namespace,
+                    "holder_pod": holder.pod,
+                    "holder_container": holder.container,
+                },
+                1,
+            )
+            for device in devices
+            for port in device.ports
+            for holder in sorted(holders.get(port, ()))
+        ),
+    )
+
+
+def card_families(inventory: Inventory, state: CardState) -> Iterator[Metric]:
+    missing = state.missing(inventory)
+    yield family(
+        "fpgaplugin_card_present",
+        "1 for a card that is here, 0 for one that was seen on this node and is gone.",
+        [
+            *(({"card": card.id, "model": card.model}, 1) for card in inventory.values()),
+            *(({"card": card.id, "model": card.model}, 0) for card in missing),
+        ],
+    )
+    children = [card.id for card in inventory.values() if card.parent in state.cordons]
+    yield family(
+        "fpgaplugin_card_cordoned",
+        "The cards that an operator has taken out of service.",
+        (({"card": card}, 1) for card in [*state.cordons, *children]),
+    )

@@ -1,0 +1,65 @@
+"""Series for sensor readings."""
+
+from collections.abc import Iterator, Mapping
+
+from attrs import frozen
+from prometheus_client import Metric
+
+from fpgaplugin.cache import CardReadings, Quantity, Reading
+from fpgaplugin.metrics.devices import family
+
+
+@frozen
+class _Series:
+    stem: str
+    unit: str
+    text: str
+    kind: str = "gauge"
+    #: The label that takes the reading's sensor name.
+    label: str = "sensor"
+
+    def name(self, *infix: str) -> str:
+        return "_".join(filter(None, ("fpgaplugin", self.stem, *infix, self.unit)))
+
+
+_SERIES = {
+    Quantity.TEMPERATURE: _Series("temperature", "celsius", "Temperature"),
+    Quantity.POWER: _Series("power", "watts", "Power drawn"),
+    Quantity.VOLTAGE: _Series("voltage", "volts", "Voltage"),
+    Quantity.CURRENT: _Series("current", "amperes", "Current"),
+    Quantity.ENERGY: _Series("energy", "joules", "Energy used", "counter"),
+    Quantity.FAN: _Series("fan", "rpm", "Fan speed"),
+    Quantity.THROTTLE: _Series("throttle", "ratio", "How far a port is slowed; 1 is stopped"),
+    Quantity.ERROR_BITS: _Series("error_register", "", "Error mask; 0 is clean", label="register"),
+    Quantity.ERROR_COUNT: _Series(
+        "card_errors", "", "Errors that the card counts", "counter", "type"
+    ),
+    Quantity.LINK_SPEED: _Series("pcie_link_speed", "transfers_per_second", "Speed of each lane"),
+    Quantity.LINK_WIDTH: _Series("pcie_link_width", "lanes", "Width of the PCIe link"),
+    Quantity.AER_COUNT: _Series("pcie_aer_errors", "", "PCIe errors", "counter", "severity"),
+}
+
+
+def sensor_families(cards: Mapping[str, CardReadings]) -> Iterator[Metric]:
+    yield family(
+        "fpgaplugin_sensors_up",
+        "1 if all of the card's sensors were read in time for this scrape.",
+        (({"card": card}, taken.complete) for card, taken in cards.items()),
+    )
+    grouped: dict[Quantity, list[tuple[dict[str, str], Reading]]] = {}
+    for card, taken in cards.items():
+        for reading in taken.readings:
+            labels = {"card": card, "source": reading.source}
+            labels[_SERIES[reading.quantity].label] = reading.sensor
+            grouped.setdefault(reading.quantity, []).append((labels, reading))
+    for quantity, readings in grouped.items():
+        series = _SERIES[quantity]
+        values = ((labels, reading.value) for labels, reading in readings)
+        yield family(series.name(), f"{series.text}.", values, series.kind)
+        limits = [
+            (labels | {"limit": limit}, bound)
+            for labels, reading in readings
+            for limit, bound in reading.limits.items()
+        ]
+        if limits:
+            yield family(series.name("limit"), f"The limits of {series.name()}.", limits)
