@@ -1,0 +1,3 @@
+from fpgaplugin.cli import main
+
+main()

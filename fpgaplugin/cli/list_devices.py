@@ -1,0 +1,82 @@
+"""``fpgaplugin list``"""
+
+import asyncio
+import json
+
+import click
+from attrs import asdict
+from rich.text import Text
+
+from fpgaplugin.cache import Device, Fault, Reason
+from fpgaplugin.cache.offer import unmatched_patterns
+from fpgaplugin.cli import display, options
+from fpgaplugin.cli.survey import Survey, survey
+from fpgaplugin.config import Sources
+from fpgaplugin.text import printable
+
+_HEADINGS = ("DEVICE", "CARD", "MODEL", "NUMA", "HEALTH", "TEMP", "RESOURCE", "HOLDER")
+
+
+def _missing(node: Survey) -> list[Device]:
+    gone = "it was seen on this node and is gone; if that is intended, run `fpgaplugin forget {}`"
+    return [
+        Device(
+            id=card.id,
+            key=card.id,
+            card=card.id,
+            resource=None,
+            fault=Fault(Reason.MISSING, gone.format(card.id)),
+            ports=(),
+            nodes=(),
+            driver=card.driver or "",
+            model=card.model,
+            serial=card.serial,
+        )
+        for card in node.state.missing(node.inventory)
+    ]
+
+
+def _row(node: Survey, device: Device) -> list[str | Text | None]:
+    degrees = node.temperature(device)
+    numa_node = device.pci.numa_node if device.pci else None
+    return [
+        device.id,
+        device.card,
+        device.model,
+        None if numa_node is None else str(numa_node),
+        display.health(device),
+        None if degrees is None else f"{degrees:.0f} °C",
+        device.resource,
+        ", ".join(map(str, node.holders(device))),
+    ]
+
+
+def _describe(node: Survey, device: Device) -> dict[str, object]:
+    return display.describe(device) | {
+        "temperature_celsius": node.temperature(device),
+        "holders": [asdict(holder) for holder in node.holders(device)],
+    }
+
+
+@click.command("list")
+@options.settings(*options.NODE)
+@options.output
+def list_devices(sources: Sources, as_json: bool) -> None:
+    """Show every FPGA, and why any is not offered."""
+    config = sources.load()
+    node = asyncio.run(survey(config))
+    devices = [*node.devices(), *_missing(node)]
+    if as_json:
+        click.echo(json.dumps({"devices": [_describe(node, d) for d in devices]}, indent=2))
+    elif not devices:
+        click.echo(printable(f"No FPGA found under {config.sysfs_root}."))
+    else:
+        display.print_table(_HEADINGS, (_row(node, device) for device in devices))
+        if notes := [printable(f"{d.id}: {d.fault.detail}") for d in devices if d.fault]:
+            click.echo("\n" + "\n".join(notes))
+    unmatched = unmatched_patterns(node.inventory, config.policy)
+    for problem in (
+        *node.state.problems,
+        *(f"the pattern {p!r} matches no device" for p in unmatched),
+    ):
+        click.echo(printable(f"fpgaplugin: {problem}"), err=True)

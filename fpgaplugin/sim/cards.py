@@ -1,0 +1,101 @@
+"""A simulated card as a value. Its files are a pure function of it, so a change is a new value."""
+
+import os
+from collections.abc import Mapping
+
+from attrs import field, frozen
+
+#: The IDs of a PAC Arria 10's DCP 1.2 shell, and of two of Intel's sample functions.
+INTERFACE = "69528db6eb31577a8c3668f9faa081f6"
+NLB0 = "d8424dc4a4a3c413f89e433683f9040b"
+NLB3 = "f7df405cbd7acf7222f144b0b93acd18"
+
+FAULTS = {
+    "dead": "every register reads all ones",
+    "fatal": "a fatal error is latched",
+    "hot": "it is past its critical temperature",
+    "busy": "its first port is being programmed, without end",
+    "garbled": "its IDs read as rubbish",
+    "hung": "reading it never returns",
+    "no-node": "its device nodes are missing",
+    "unbound": "its ports have no driver",
+    "slow-link": "its PCIe link is below its maximum",
+}
+
+
+class SimulationError(Exception):
+    pass
+
+
+@frozen
+class Link:
+    #: Below the node's root.
+    target: str
+
+
+@frozen
+class DeviceNode:
+    minor: int
+
+
+@frozen
+class Blocking:
+    """A file that cannot be read until it is replaced."""
+
+
+#: By path below the node's root, in the order in which the kernel would make them.
+Tree = dict[str, str | Link | DeviceNode | Blocking]
+
+
+@frozen(kw_only=True)
+class SimulatedCard:
+    driver: str
+    #: Its place on the bus: two cards share a switch, four a NUMA node and eight a PCI domain.
+    slot: int
+    #: The numbers that the kernel would have given its parts, by kind.
+    numbers: Mapping[str, list[int]] = field(factory=dict)
+    #: One per port.
+    functions: list[str] = field(factory=list)
+    interface: str = INTERFACE
+    fault: str | None = None
+
+    @property
+    def numa_node(self) -> int:
+        return self.slot % 8 // 4
+
+    @property
+    def pci_path(self) -> str:
+        domain, root = f"{self.slot // 8:04x}", 0x80 * self.numa_node
+        switch, side = self.slot % 4 // 2 + 1, self.slot % 2
+        bus = root + 0x10 * switch
+        return (
+            f"sys/devices/pci{domain}:{root:02x}/{domain}:{root:02x}:0{switch}.0"
+            f"/{domain}:{bus:02x}:00.0/{domain}:{bus + 1:02x}:0{side}.0"
+            f"/{domain}:{bus + 2 + side:02x}:00.0"
+        )
+
+    @property
+    def address(self) -> str:
+        return os.path.basename(self.pci_path)
+
+
+def attributes(folder: str, **values: object) -> Tree:
+    return {f"{folder}/{name}": f"{value}\n" for name, value in values.items()}
+
+
+def pci_function(card: SimulatedCard, path: str, vendor: int, device: int, driver: str) -> Tree:
+    slow = card.fault == "slow-link"
+    return attributes(
+        path,
+        vendor=f"{vendor:#06x}",
+        device=f"{device:#06x}",
+        numa_node=card.numa_node,
+        current_link_speed="2.5 GT/s PCIe" if slow else "8.0 GT/s PCIe",
+        max_link_speed="8.0 GT/s PCIe",
+        current_link_width=4 if slow else 8,
+        max_link_width=8,
+        aer_dev_correctable=f"RxErr {7 * slow}\nTOTAL_ERR_COR {7 * slow}",
+        aer_dev_nonfatal="TOTAL_ERR_NONFATAL 0",
+        aer_dev_fatal="TOTAL_ERR_FATAL 0",
+        **{"class": "0x120000"},
+    ) | {f"{path}/driver": Link(f"sys/bus/pci/drivers/{driver}")}
