@@ -11,8 +11,9 @@ from fpgaplugin.kubelet.allocator import Allocator
 from fpgaplugin.kubelet.counters import Counters
 from fpgaplugin.kubelet.server import PluginServer
 from fpgaplugin.kubelet.service import Listing, encode
-from fpgaplugin.kubelet.sockets import KUBELET_SOCKET, fingerprint
+from fpgaplugin.kubelet.sockets import KUBELET_SOCKET
 from fpgaplugin.tasks import Background, Nudge, background
+from fpgaplugin.wire.sockets import fingerprint
 
 
 class StaleMountError(Exception):

@@ -16,16 +16,11 @@ import grpc
 from fpgaplugin.kubelet.allocator import Allocator
 from fpgaplugin.kubelet.counters import Counters
 from fpgaplugin.kubelet.service import Listing, Service
-from fpgaplugin.kubelet.sockets import (
-    KUBELET_SOCKET,
-    Fingerprint,
-    PluginSocket,
-    fingerprint,
-    socket_name,
-)
+from fpgaplugin.kubelet.sockets import KUBELET_SOCKET, socket_name
 from fpgaplugin.tasks import Nudge
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
+from fpgaplugin.wire.sockets import Fingerprint, PluginSocket, fingerprint
 
 log = logging.getLogger(__name__)
 

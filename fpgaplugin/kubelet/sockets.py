@@ -1,18 +1,13 @@
-"""A resource's socket: what it is called, and whose it is."""
+"""What the sockets in the kubelet's plugin folder are called."""
 
 import hashlib
 import os
 import re
-import socket
-from contextlib import suppress
 from pathlib import Path
-
-import grpc
 
 from fpgaplugin.wire import rpc
 
 KUBELET_SOCKET = "kubelet.sock"
-Fingerprint = tuple[int, int, int]
 _ID_NAMED = re.compile(r"intel\.com/fpga-([0-9a-f]{32})")
 
 
@@ -34,55 +29,3 @@ def socket_name(folder: Path, resource: str) -> str:
     # No domain has an underscore, so two resources cannot meet in one name.
     name = f"intel-fpga-{named[1]}.sock" if named else f"{resource.replace('/', '_')}.sock"
     return name if _fits(folder / name) else _hashed_name(resource)
-
-
-def fingerprint(path: Path) -> Fingerprint | None:
-    """Tell a socket from another that later takes its name."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_mtime_ns  # inode numbers are used again
-
-
-class PluginSocket:
-    """gRPC unlinks the path it bound when it stops, even if a successor has it by then.
-
-    So the server binds a name of its own, which is renamed into place, and the final name is
-    removed only while it is still ours.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._ours: Fingerprint | None = None
-
-    async def serve(self, server: grpc.aio.Server) -> None:
-        """Start the server here, in place of whatever has the name. Raises OSError."""
-        draft = self.path.with_name(f".fpga-{os.urandom(6).hex()}")
-        # gRPC would print its own complaint at each retry, and not say what the cause was.
-        with socket.socket(socket.AF_UNIX) as trial:
-            trial.bind(str(draft))
-        try:
-            server.add_insecure_port(rpc.address(draft))
-        except RuntimeError as error:
-            raise OSError(f"cannot listen on {draft}") from error
-        await server.start()
-        self._ours = fingerprint(draft)
-        os.rename(draft, self.path)
-
-    def is_ours(self) -> bool:
-        return self._ours is not None and fingerprint(self.path) == self._ours
-
-    def has_live_rival(self) -> bool:
-        """Whether another instance is serving under our name."""
-        if self.is_ours():
-            return False
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.setblocking(False)
-            return probe.connect_ex(str(self.path)) == 0
-
-    def remove(self) -> None:
-        if self.is_ours():
-            with suppress(OSError):
-                self.path.unlink()
-        self._ours = None
