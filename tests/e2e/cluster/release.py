@@ -63,6 +63,11 @@ class Release:
             if sample.name == name and labels.items() <= sample.labels.items()
         ]
 
+    def faults(self):
+        """The reason of each device that is not healthy, by its ID."""
+        unhealthy = (s for s in self.samples("fpgaplugin_device_healthy") if not s.value)
+        return {sample.labels["device"]: sample.labels["reason"] for sample in unhealthy}
+
     def stop(self):
         """Begin removing the DaemonSet. The release stays, as a namespace is slow to delete."""
         if self.cluster.get(DAEMONSET):
