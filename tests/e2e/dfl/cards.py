@@ -1,0 +1,111 @@
+"""The machine's two emulated cards, and the kernel's own controls for them."""
+
+import ctypes
+import fcntl
+import json
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+from fpgaplugin.sim import INTERFACE, NLB0
+
+PCI = Path("/sys/bus/pci")
+# From Linux's include/uapi/linux/fpga-dfl.h.
+FME_PORT_PR, FME_PORT_RELEASE = 0xB680, 0x4004B681
+
+_SOUND_CARD = {"temperature": 45, "power": 25, "interface_id": INTERFACE} | dict.fromkeys(
+    (
+        *("dead", "latency_ms", "pr_error", "pr_delay_ms"),
+        *("fme_errors", "pcie0_errors", "pcie1_errors", "nonfatal_errors", "catfatal_errors"),
+    ),
+    0,
+)
+_SOUND_PORT = {"afu_id": NLB0, "errors": 0, "power_state": 0}
+
+
+def dfl_card(target, **settings):
+    """Change an emulated card ("0") or port ("0.1"), and return its state."""
+    words = [f"{key}={value}" for key, value in settings.items()]
+    return json.loads(subprocess.check_output(["dfl-card", target, *words]))
+
+
+class Card:
+    """Ports are given by their number on the card. The keys are in rigs/dfl-vm/README.md."""
+
+    PORTS = (0, 1)
+
+    def __init__(self, number):
+        self.number = number
+        self.address = f"0000:{number + 1:02x}:00.0"
+        self.path = PCI / "devices" / self.address
+        self._bus = Path(f"/sys/class/pci_bus/0000:{number + 1:02x}")
+
+    def set(self, **settings):
+        return dfl_card(str(self.number), **settings)
+
+    def port(self, index, **settings):
+        """The emulator's state of a port, after any changes."""
+        return dfl_card(f"{self.number}.{index}", **settings)
+
+    def resets(self):
+        """Of each port, since boot. The kernel causes one at each bind and each programming."""
+        return [self.port(index)["resets"] for index in self.PORTS]
+
+    @property
+    def fme(self):
+        """The kernel's name for its FME at this moment."""
+        (folder,) = self.path.glob("fpga_region/*/dfl-fme.*")
+        return folder.name
+
+    @property
+    def ports(self):
+        """The kernel's names for its ports at this moment."""
+        return sorted(folder.name for folder in self.path.glob("fpga_region/*/dfl-port.*"))
+
+    def remove(self):
+        (self.path / "remove").write_text("1")
+
+    def rescan(self):
+        """Find this card only, so that a test chooses the order in which cards come back."""
+        (self._bus / "rescan").write_text("1")
+
+    def unbind(self):
+        (PCI / "drivers/dfl-pci/unbind").write_text(self.address)
+
+    def bind(self):
+        (PCI / "drivers/dfl-pci/bind").write_text(self.address)
+
+    def program(self, index, function):
+        """Load a function as another program would. It blocks, and raises OSError on failure."""
+        payload = ctypes.create_string_buffer(bytes.fromhex(function), 16)
+        request = struct.pack("=IIIIQ", 24, 0, index, len(payload), ctypes.addressof(payload))
+        self._ask_fme(FME_PORT_PR, request)
+
+    def release(self, index):
+        """Take a port from the card, as is done before giving it to a virtual function."""
+        self._ask_fme(FME_PORT_RELEASE, struct.pack("=i", index))
+
+    def _ask_fme(self, request, argument):
+        fme = os.open(f"/dev/{self.fme}", os.O_RDWR)
+        try:
+            fcntl.ioctl(fme, request, bytearray(argument))
+        finally:
+            os.close(fme)
+
+
+def withdraw(cards):
+    """Heal the cards and take them off the bus. No port may be open: the kernel would oops."""
+    for card in cards:
+        card.set(**_SOUND_CARD)
+        for index in card.PORTS:
+            card.port(index, **_SOUND_PORT)
+        if card.path.exists():
+            card.remove()
+
+
+def restore(cards):
+    """Make the cards as they were at boot."""
+    withdraw(cards)
+    for card in cards:
+        card.rescan()
