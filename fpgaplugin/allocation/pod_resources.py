@@ -21,25 +21,43 @@ class PodResources:
         self._channel: grpc.aio.Channel | None = None
 
     async def ask(self, timeout: float = 2.0) -> Answer:
-        """The kubelet leaves out ordinary init containers, and pods that were force-deleted."""
+        """The kubelet leaves out ordinary init containers, and pods that were force-deleted.
+
+        For a device in a claim, its DRA driver's name stands for the resource.
+        """
+        answer: Answer = {}
+        for pod in (await self._list(timeout)).pods:
+            for container in pod.containers:
+                holder = Holder(pod.namespace, pod.name, container.name)
+                counted = [(some.resource, id_) for some in container.devices for id_ in some.ids]
+                claimed = [(d.driver, d.name) for claim in container.claims for d in claim.devices]
+                for device in counted + claimed:
+                    answer.setdefault(device, set()).add(holder)
+        return answer
+
+    async def claims(self, driver: str, timeout: float = 2.0) -> set[tuple[str, str]]:
+        """The namespace and name of each claim that a driver has prepared for some container."""
+        return {
+            (claim.namespace, claim.name)
+            for pod in (await self._list(timeout)).pods
+            for container in pod.containers
+            for claim in container.claims
+            if any(device.driver == driver for device in claim.devices)
+        }
+
+    async def _list(self, timeout: float) -> api.Pods:
         if not self.socket.exists():
             raise PodResourcesError(f"there is no socket at {self.socket}")
         channel = self._channel = self._channel or rpc.channel(self.socket)
+        list_pods = rpc.caller(channel, SERVICE, "List")
         try:
-            pods = await rpc.caller(channel, SERVICE, "List")(api.Question(), timeout=timeout)
+            pods: api.Pods = await list_pods(api.Question(), timeout=timeout)
         except grpc.aio.AioRpcError as error:
             # Dropped, so that the next call does not wait out this channel's back-off. It is not
             # closed, which would cancel the calls of other tasks.
             self._channel = None
             raise PodResourcesError(f"{self.socket} does not answer: {error.code().name}") from None
-        answer: Answer = {}
-        for pod in pods.pods:
-            for container in pod.containers:
-                holder = Holder(pod.namespace, pod.name, container.name)
-                for devices in container.devices:
-                    for device_id in devices.ids:
-                        answer.setdefault((devices.resource, device_id), set()).add(holder)
-        return answer
+        return pods
 
     async def close(self) -> None:
         if self._channel:

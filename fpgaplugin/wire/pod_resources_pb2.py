@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#fpgaplugin/wire/pod_resources.proto\x12\x02v1\"\n\n\x08Question\"\x1d\n\x04Pods\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"7\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\"(\n\x07\x44\x65vices\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t24\n\x12PodResourcesLister\x12\x1e\n\x04List\x12\x0c.v1.Question\x1a\x08.v1.Podsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#fpgaplugin/wire/pod_resources.proto\x12\x02v1\"\n\n\x08Question\"\x1d\n\x04Pods\x12\x15\n\x04pods\x18\x01 \x03(\x0b\x32\x07.v1.Pod\"I\n\x03Pod\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12!\n\ncontainers\x18\x03 \x03(\x0b\x32\r.v1.Container\"R\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1c\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x0b.v1.Devices\x12\x19\n\x06\x63laims\x18\x05 \x03(\x0b\x32\t.v1.Claim\"(\n\x07\x44\x65vices\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0b\n\x03ids\x18\x02 \x03(\t\"s\n\x05\x43laim\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12!\n\x07\x64\x65vices\x18\x04 \x03(\x0b\x32\x10.v1.Claim.Device\x1a&\n\x06\x44\x65vice\x12\x0e\n\x06\x64river\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x04 \x01(\t24\n\x12PodResourcesLister\x12\x1e\n\x04List\x12\x0c.v1.Question\x1a\x08.v1.Podsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,9 +38,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POD']._serialized_start=86
   _globals['_POD']._serialized_end=159
   _globals['_CONTAINER']._serialized_start=161
-  _globals['_CONTAINER']._serialized_end=216
-  _globals['_DEVICES']._serialized_start=218
-  _globals['_DEVICES']._serialized_end=258
-  _globals['_PODRESOURCESLISTER']._serialized_start=260
-  _globals['_PODRESOURCESLISTER']._serialized_end=312
+  _globals['_CONTAINER']._serialized_end=243
+  _globals['_DEVICES']._serialized_start=245
+  _globals['_DEVICES']._serialized_end=285
+  _globals['_CLAIM']._serialized_start=287
+  _globals['_CLAIM']._serialized_end=402
+  _globals['_CLAIM_DEVICE']._serialized_start=364
+  _globals['_CLAIM_DEVICE']._serialized_end=402
+  _globals['_PODRESOURCESLISTER']._serialized_start=404
+  _globals['_PODRESOURCESLISTER']._serialized_end=456
 # @@protoc_insertion_point(module_scope)
