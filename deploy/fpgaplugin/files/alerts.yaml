@@ -1,0 +1,190 @@
+# Prometheus rules for fpgaplugin. docs/metrics.md explains them, and deploy/monitoring tests them.
+#
+# A cordoned card pages nobody. Its devices give `cordoned` as their reason whatever else is wrong,
+# so only the rules on other series need an `unless`.
+groups:
+  - name: fpgaplugin-cards
+    rules:
+      - alert: FpgaCardFailed
+        expr: |
+          group without (device, resource) (
+            fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state"}
+          )
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} has failed: {{ $labels.reason }}"
+          description: >-
+            Run `fpgaplugin doctor` in that node's plugin pod for the cure, and
+            `fpgaplugin drain {{ $labels.card }}` before you work on the card.
+
+      - alert: FpgaFirewallTripped
+        expr: fpgaplugin_device_healthy{reason="firewall"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The firewall of FPGA {{ $labels.card }} on {{ $labels.instance }} has tripped"
+          description: >-
+            A design hung the card's bus. Run `fpgaplugin drain {{ $labels.card }}`, then on the host
+            `xrt-smi reset --device {{ $labels.device }}` (`xbutil` in older XRT), then
+            `fpgaplugin uncordon {{ $labels.card }}`.
+
+      # Failures too short for the rules above: it counts the minutes in which one began.
+      - alert: FpgaCardFlapping
+        expr: |
+          count_over_time((
+            group without (device, resource, reason) (
+              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall"}
+            )
+            unless group without (device, resource, reason) (
+              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall"} offset 1m
+            )
+          )[1h:1m]) >= 3
+          unless on (job, instance, card) fpgaplugin_card_cordoned
+        labels: {severity: warning}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} keeps failing and recovering"
+          description: >-
+            Run `fpgaplugin cordon {{ $labels.card }}` to keep new pods off it. The plugin's log has
+            the reason for each failure.
+
+      - alert: FpgaCardMissing
+        expr: |
+          fpgaplugin_card_present == 0
+          unless on (job, instance, card) fpgaplugin_card_cordoned
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "FPGA {{ $labels.card }} is gone from {{ $labels.instance }}"
+          description: >-
+            Look for it with `lspci` and in the kernel's log. If it was removed for good, run
+            `fpgaplugin forget {{ $labels.card }}`.
+
+      # Each of these is a normal step of a hot-plug or a reset, until it lasts.
+      - alert: FpgaCardUnusable
+        expr: |
+          group without (device, resource) (
+            fpgaplugin_device_healthy{reason=~"resetting|offline|not-ready|factory-image|incomplete|no-node|bad-id|conflict"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} cannot be used: {{ $labels.reason }}"
+          description: Run `fpgaplugin doctor` in that node's plugin pod for the cure.
+
+      - alert: FpgaStalePath
+        expr: fpgaplugin_device_healthy{reason="stale-path"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A pod on {{ $labels.instance }} would restart onto the wrong FPGA, {{ $labels.card }}"
+          description: >-
+            The cards were renumbered. Delete the pod that `fpgaplugin list` shows on
+            {{ $labels.device }}. Serving with `--cdi` prevents this.
+
+      - alert: FpgaCardHot
+        expr: |
+          fpgaplugin_temperature_celsius
+            >= ignoring (limit) fpgaplugin_temperature_limit_celsius{limit="max"}
+          unless on (job, instance, card) fpgaplugin_card_cordoned
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} is at {{ $value }} °C"
+          description: Check the fans and the airflow. The card is withdrawn at its critical limit.
+
+      - alert: FpgaLinkDegraded
+        expr: |
+          group without (source, sensor) (
+            fpgaplugin_pcie_link_width_lanes
+              < ignoring (limit) fpgaplugin_pcie_link_width_limit_lanes
+            or fpgaplugin_pcie_link_speed_transfers_per_second
+              < ignoring (limit) fpgaplugin_pcie_link_speed_limit_transfers_per_second
+          )
+          unless on (job, instance, card) fpgaplugin_card_cordoned
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The PCIe link of FPGA {{ $labels.card }} on {{ $labels.instance }} is below its maximum"
+          description: Reseat the card, or move it to a slot that is as wide and as fast as it is.
+
+      # Resetting a card can cause these, so they stay quiet until its maintenance has left the window.
+      - alert: FpgaPcieErrors
+        expr: |
+          sum without (source, severity) (
+            increase(fpgaplugin_pcie_aer_errors_total{severity!="correctable"}[15m])
+          ) > 0
+          unless on (job, instance, card) last_over_time(fpgaplugin_card_cordoned[15m])
+        labels: {severity: warning}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} has uncorrectable PCIe errors"
+          description: Read the AER lines in the kernel's log, and reseat the card if they go on.
+
+      - alert: FpgaSensorsSilent
+        expr: |
+          fpgaplugin_sensors_up == 0
+          unless on (job, instance, card) fpgaplugin_device_healthy{reason=~"dead|hung"}
+          unless on (job, instance, card) fpgaplugin_card_cordoned
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The sensors of FPGA {{ $labels.card }} on {{ $labels.instance }} do not answer in time"
+          description: Look in the kernel's log for trouble with the card's management controller.
+
+  - name: fpgaplugin-daemon
+    rules:
+      - alert: FpgaPluginDown
+        expr: up{job="fpgaplugin"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot be scraped"
+          description: Check its pod and that pod's log, and that no NetworkPolicy shuts Prometheus out.
+
+      - alert: FpgaRegistrationFailing
+        expr: increase(fpgaplugin_registrations_total{result="failure"}[5m]) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot register with the kubelet"
+          description: The plugin's log has the kubelet's answer. Check the kubelet, and `--plugin-dir`.
+
+      - alert: FpgaCdiSpecUnwritable
+        expr: |
+          group without (card, device, resource, reason) (fpgaplugin_device_healthy{reason="no-cdi-spec"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot write its CDI spec, and offers nothing"
+          description: Make `--cdi-dir` writable, or free space in it.
+
+      - alert: FpgaAllocationsFailing
+        expr: increase(fpgaplugin_allocations_total{result="failure"}[15m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods on {{ $labels.instance }} are being refused their FPGAs"
+          description: The plugin's log and each pod's events say why.
+
+      - alert: FpgaConfigRejected
+        expr: fpgaplugin_config_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} has rejected its config file"
+          description: Fix the line that its log names. It serves the last good config, but could not restart.
+
+      - alert: FpgaStateFolderUnhealthy
+        expr: fpgaplugin_state_healthy == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot use its state folder"
+          description: Its log names the file. Free space, make the folder writable, or delete what is damaged.
+
+      - alert: FpgaPodResourcesDown
+        expr: fpgaplugin_pod_resources_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot tell which pods hold FPGAs"
+          description: Check the kubelet, and that its pod-resources folder is mounted in the plugin's pod.
