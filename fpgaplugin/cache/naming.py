@@ -1,9 +1,14 @@
-"""Resource names."""
+"""The names of resources, and of devices in claims."""
 
 import base64
+import hashlib
 import re
+from functools import lru_cache
 
 from fpgaplugin.cache.policy import Naming
+
+#: The DRA driver's name, which stands for the resource in a hold by a claim.
+CLAIMED = "fpga.fpgaplugin.io"
 
 _LABEL = r"[a-z0-9]([a-z0-9-]*[a-z0-9])?"
 _DOMAIN = re.compile(rf"{_LABEL}(\.{_LABEL})*")
@@ -25,6 +30,15 @@ def function_resource(naming: Naming, function_id: str, interface_id: str | None
 def region_resource(naming: Naming, interface_id: str) -> str:
     prefix = "intel.com/fpga" if naming is Naming.ID else "fpga.intel.com/region"
     return f"{prefix}-{interface_id}"
+
+
+@lru_cache(maxsize=4096)
+def claimed_name(key: str) -> str:
+    """What claims call the device with this key: a DNS label, such as fpga-0000-3b-00-0-port0."""
+    name = "-".join(["fpga", *re.findall("[a-z0-9]+", key.lower())])
+    if len(name) > 63:
+        return f"{name[:46]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return name
 
 
 def objection_to(resource: str) -> str | None:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from attrs import evolve, field, frozen
 
 from fpgaplugin.cache.devices import Device, devices_of, selection_terms
+from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.cache.policy import Policy, matches
 from fpgaplugin.hardware import Card, Fault, Reason
 
@@ -63,15 +64,16 @@ class Offer:
 
 
 def ports_by_name(inventory: Inventory) -> dict[str, frozenset[str]]:
-    """The keys of the ports that each device ID names now, in any mode."""
+    """The keys of the ports that each device ID names now, in any mode and under any API."""
     named = {}
     for card in inventory.values():
         everything = frozenset(port.key for port in card.ports)
-        named[card.id] = everything
+        named[card.id] = named[claimed_name(card.id)] = everything
         if card.region:
             named[card.region.name] = everything
         for port in card.ports:
-            named[port.name] = everything if card.whole else frozenset({port.key})
+            keys = everything if card.whole else frozenset({port.key})
+            named[port.name] = named[claimed_name(port.key)] = keys
     return named
 
 
@@ -89,7 +91,8 @@ class _Claims:
             for name in hold.nodes:
                 self._by_node.setdefault(name, []).append(hold)
 
-    def objection_to(self, device: Device) -> Fault | None:
+    def objection_to(self, device: Device, policy: Policy) -> Fault | None:
+        own = (CLAIMED, claimed_name(device.key)) if policy.claims else (device.resource, device.id)
         for node in device.nodes:
             for hold in self._by_node.get(node.name, ()):
                 if hold.ports.isdisjoint(device.ports):
@@ -100,7 +103,7 @@ class _Claims:
                     )
         for key in device.ports:
             for hold in self._by_port.get(key, ()):
-                if (hold.resource, hold.device_id) != (device.resource, device.id):
+                if (hold.resource, hold.device_id) != own:
                     return Fault(
                         Reason.HELD, f"a pod has it as {hold.device_id} of {hold.resource}"
                     )
@@ -128,7 +131,7 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
         if fault is None and namesakes[device.id] > 1:
             fault = Fault(Reason.CONFLICT, f"more than one card claims the name {device.id}")
         if fault is None and restrictions.holds:
-            fault = claims.objection_to(device)
+            fault = claims.objection_to(device, policy)
         fault = fault or restrictions.embargo
         if fault is not device.fault:
             device = evolve(device, fault=fault)

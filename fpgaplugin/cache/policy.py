@@ -70,3 +70,5 @@ class Policy:
     ignore: tuple[str, ...] = field(default=(), converter=_patterns)
     #: The first that matches wins.
     aliases: tuple[Alias, ...] = field(default=(), converter=_aliases)
+    #: Whether devices are handed out through claims, which know them by key and not by ID.
+    claims: bool = False

@@ -151,6 +151,7 @@ class Config:
             match=self.match,
             ignore=self.ignore,
             aliases=self.aliases,
+            claims=self.api is Api.DRA,
         )
 
     @property
