@@ -7,25 +7,27 @@ clears on reading. Reads can block, so only :func:`entries`, :func:`outline`, :f
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
-from attrs import evolve
-
-from fpgaplugin.drivers import dfl, opae, pci, sysfs
+from fpgaplugin.drivers import custom, dfl, opae, pci, sysfs, xrt
+from fpgaplugin.drivers.joining import join
 from fpgaplugin.drivers.probe import CardRule, Discovery, Probe
-from fpgaplugin.hardware import Card, Fault, Node, Port, Reading, Reason
+from fpgaplugin.hardware import Card, Node, Port, Reading
 from fpgaplugin.text import printable
 
-__all__ = ["CardRule", "Discovery", "Probe"]
+__all__ = ["CardRule", "Discovery", "Probe", "join"]
 
 #: The sysfs folders in which an entry may be a card, and the drivers to ask, in order.
 FOLDERS: dict[str, dict[str, Callable[[Probe, str], Card | None]]] = {
     "class/fpga": {"opae": opae.read},
     "class/fpga_region": {"dfl": dfl.read},
+    "bus/pci/devices": {"xrt": xrt.read, "custom": custom.read},
 }
 _READINGS: dict[str, Callable[[Card], Iterator[Reading]]] = {
     "opae": opae.readings,
     "dfl": dfl.readings,
+    "xrt": xrt.readings,
+    "custom": custom.readings,
 }
 #: Uevents of these subsystems can announce a card that is not known yet.
 SUBSYSTEMS = frozenset({"pci", "fpga", "fpga_region", "xrt_user", "xrt_mgmt", "vfio", "uio"})
@@ -64,32 +66,16 @@ def outline(discovery: Discovery, folder: str, entry: str) -> Card:
     return Card(id=name, driver=next(iter(FOLDERS[folder])), path=path)
 
 
-def join(parts: Iterable[Card]) -> dict[str, Card]:
-    """Put the functions of each card together. A card of one part passes through untouched."""
-    cards = {card.id: card for card in parts}
-    for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
-        parent = cards.get(child.parent or "")
-        if parent is None:
-            waiting = Fault(Reason.INCOMPLETE, f"its card, {child.parent}, has not been read")
-            cards[child.id] = evolve(child, fault=child.fault or waiting)
-        elif child.whole:
-            if parent.fault and not child.fault:
-                detail = f"on its card, {parent.id}: {parent.fault.detail}"
-                cards[child.id] = evolve(child, fault=Fault(parent.fault.reason, detail))
-        else:
-            del cards[child.id]
-            ports = tuple(evolve(port, fault=child.fault or port.fault) for port in child.ports)
-            cards[parent.id] = evolve(parent, ports=parent.ports + ports)
-    return cards
-
-
 def current_nodes(card: Card, port: Port) -> tuple[Node, ...] | None:
     """A port's nodes at this moment, or None if it has gone since it was read."""
+    if card.driver == "xrt":
+        return xrt.current_nodes(port)
     return port.nodes if os.path.isdir(port.path) else None
 
 
 def readings(card: Card) -> Iterator[Reading]:
     """Read a card's sensors, the quickest first."""
-    if card.pci:
-        yield from pci.readings(card.pci)
+    functions = [port.pci for port in card.ports] if card.whole and card.ports else [card.pci]
+    for function in filter(None, functions):
+        yield from pci.readings(function)
     yield from _READINGS[card.driver](card)

@@ -47,6 +47,16 @@ def _label(chip: str, files: set[str], channel: str) -> str:
     return (sysfs.label(f"{chip}/{name}") if name in files else None) or channel
 
 
+def sensors(chip: str) -> Iterator[tuple[Quantity, float, str, str]]:
+    """Each of a chip's sensors: its quantity, scale, files' prefix and a unique name."""
+    files, seen = set(sysfs.listing(chip)), Counter[tuple[str, str]]()
+    for kind, channel in _channels(files):
+        name = _label(chip, files, channel)
+        seen[kind, name] += 1
+        count = seen[kind, name]
+        yield *_UNITS[kind], f"{chip}/{channel}", name if count == 1 else f"{name} #{count}"
+
+
 def readings(folder: str) -> Iterator[Reading]:
     """Every sensor beneath ``folder``. Newer boards keep theirs several levels down, on the BMC."""
     seen: Counter[tuple[str, ...]] = Counter()

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 
 from fpgaplugin.drivers import sysfs
-from fpgaplugin.hardware import PciFunction, Quantity, Reading
+from fpgaplugin.drivers.probe import Probe
+from fpgaplugin.hardware import Fault, PciFunction, Quantity, Reading, Reason
 
 _ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 _SPEED = re.compile(r"(\d+(?:\.\d+)?) ?GT/s")
@@ -82,6 +83,14 @@ def model(function: PciFunction) -> str | None:
         return None
     ids = function.vendor_id, function.device_id
     return MODELS.get(ids, "{:04x}:{:04x}".format(*ids))
+
+
+def watch_answering(probe: Probe, path: str) -> Fault | None:
+    """Judge whether a function is still on the bus, by the start of its configuration space."""
+    # As far as the class code, since a working virtual function's IDs read all ones too.
+    if probe.watch_for(lambda: sysfs.read_bytes(f"{path}/config", 12) == b"\xff" * 12):
+        return Fault(Reason.DEAD, "its configuration space reads all ones, so it does not answer")
+    return None
 
 
 def _speed(path: str) -> float | None:

@@ -12,14 +12,16 @@ NLB3 = "f7df405cbd7acf7222f144b0b93acd18"
 
 FAULTS = {
     "dead": "every register reads all ones",
-    "fatal": "a fatal error is latched",
+    "fatal": "a fatal error is latched (Intel)",
     "hot": "it is past its critical temperature",
-    "busy": "its first port is being programmed, without end",
+    "busy": "its first port is being programmed, without end (Intel)",
     "garbled": "its IDs read as rubbish",
     "hung": "reading it never returns",
     "no-node": "its device nodes are missing",
     "unbound": "its ports have no driver",
     "slow-link": "its PCIe link is below its maximum",
+    "firewall": "its AXI firewall has tripped (Alveo)",
+    "resetting": "it is being reset, without end (Alveo)",
 }
 
 
@@ -43,8 +45,9 @@ class Blocking:
     """A file that cannot be read until it is replaced."""
 
 
+Content = str | bytes | Link | DeviceNode | Blocking
 #: By path below the node's root, in the order in which the kernel would make them.
-Tree = dict[str, str | Link | DeviceNode | Blocking]
+Tree = dict[str, Content]
 
 
 @frozen(kw_only=True)
@@ -57,6 +60,8 @@ class SimulatedCard:
     #: One per port.
     functions: list[str] = field(factory=list)
     interface: str = INTERFACE
+    #: An Alveo's, if it is not the usual one.
+    shell: str | None = None
     fault: str | None = None
 
     @property

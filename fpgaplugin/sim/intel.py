@@ -3,6 +3,7 @@
 import os
 
 from fpgaplugin.sim.cards import (
+    FAULTS,
     Blocking,
     DeviceNode,
     Link,
@@ -11,6 +12,8 @@ from fpgaplugin.sim.cards import (
     attributes,
     pci_function,
 )
+
+INTEL_FAULTS = frozenset(FAULTS) - {"firewall", "resetting"}
 
 _ALL_ONES = "0xffffffffffffffff"
 _PREFIXES = {"dfl": "dfl", "opae": "intel-fpga"}

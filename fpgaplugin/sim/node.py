@@ -13,12 +13,13 @@ from typing import Self
 from attrs import asdict, evolve, frozen
 
 from fpgaplugin.files import write_atomically
-from fpgaplugin.sim import intel
+from fpgaplugin.sim import alveo, intel
 from fpgaplugin.sim.cards import (
     FAULTS,
     INTERFACE,
     NLB0,
     Blocking,
+    Content,
     DeviceNode,
     Link,
     SimulatedCard,
@@ -38,11 +39,15 @@ class _Driver:
     render: Callable[[SimulatedCard], Tree]
     numbering: Callable[[str, int], Mapping[str, tuple[str, int]]]
     port_names: Callable[[SimulatedCard], list[str]]
+    faults: frozenset[str]
+    #: One device with a shell, as opposed to ports with a function each.
+    whole: bool = False
 
 
 DRIVERS = {
-    "dfl": _Driver(intel.render, intel.numbering, intel.port_names),
-    "opae": _Driver(intel.render, intel.numbering, intel.port_names),
+    "dfl": _Driver(intel.render, intel.numbering, intel.port_names, intel.INTEL_FAULTS),
+    "opae": _Driver(intel.render, intel.numbering, intel.port_names, intel.INTEL_FAULTS),
+    "xrt": _Driver(alveo.render, alveo.numbering, alveo.port_names, alveo.ALVEO_FAULTS, whole=True),
 }
 
 
@@ -50,6 +55,15 @@ def _id(text: str) -> str:
     if (digits := parse_id(text)) is None:
         raise SimulationError(f"{quoted(text)} is not an ID of 32 hex digits")
     return digits
+
+
+def _fault(driver: str, fault: str | None) -> str | None:
+    if fault is not None and fault not in DRIVERS[driver].faults:
+        faults = ", ".join(name for name in FAULTS if name in DRIVERS[driver].faults)
+        raise SimulationError(
+            f"{quoted(fault)} is not one of {faults}, the faults of {driver} cards"
+        )
+    return fault
 
 
 class SimulatedNode:
@@ -95,8 +109,8 @@ class SimulatedNode:
     def find(self, name: str) -> SimulatedCard:
         for slot in self._slots():
             card = self._load(slot)
-            addresses = card.address, card.address.removeprefix("0000:")
-            if name.lower() in (*addresses, *DRIVERS[card.driver].port_names(card)):
+            names = card.address, *DRIVERS[card.driver].port_names(card)
+            if name.lower() in (*names, *(known.removeprefix("0000:") for known in names)):
                 return card
         raise SimulationError(f"there is no card or port {quoted(name)} in {self.root}")
 
@@ -107,10 +121,16 @@ class SimulatedNode:
         ports: int = 1,
         function: str = NLB0,
         interface: str = INTERFACE,
+        shell: str | None = None,
         slot: int | None = None,
         fault: str | None = None,
     ) -> str:
-        """Add a card, whose parts take the lowest free numbers. Return its PCI address."""
+        """Add a card, whose parts take the lowest free numbers. Return its ID, a PCI address."""
+        whole = DRIVERS[driver].whole
+        if whole and (ports, _id(function), _id(interface)) != (1, NLB0, INTERFACE):
+            raise SimulationError("an Alveo has a shell, and no ports, function or interface")
+        if shell is not None and not whole:
+            raise SimulationError("only an Alveo has a shell; an Intel card has an interface")
         with self._locked():
             taken = self._slots()
             if slot is None:
@@ -124,10 +144,11 @@ class SimulatedNode:
                 numbers={kind: self._free_numbers(*where) for kind, where in kinds.items()},
                 functions=[_id(function)] * ports,
                 interface=_id(interface),
-                fault=fault,
+                shell=shell,
+                fault=_fault(driver, fault),
             )
             self._change(None, card)
-        return card.address
+        return DRIVERS[driver].port_names(card)[0] if whole else card.address
 
     def unplug(self, card: str) -> None:
         with self._locked():
@@ -137,6 +158,11 @@ class SimulatedNode:
         """Load a function on a port, or on all of a card's. As on hardware, no event is sent."""
         with self._locked():
             card = self.find(port)
+            if DRIVERS[card.driver].whole:
+                raise SimulationError(
+                    f"{quoted(port)} is an Alveo, whose workload loads its own xclbin; "
+                    "only an Intel card's port can be programmed"
+                )
             names = DRIVERS[card.driver].port_names(card)
             functions = [
                 _id(function) if port.lower() == name or port.lower() not in names else old
@@ -146,11 +172,9 @@ class SimulatedNode:
 
     def fault(self, card: str, fault: str | None) -> None:
         """Give a card one of :data:`FAULTS`, in place of any that it has."""
-        if fault is not None and fault not in FAULTS:
-            raise SimulationError(f"{quoted(fault)} is not one of {', '.join(FAULTS)}")
         with self._locked():
             found = self.find(card)
-            self._change(found, evolve(found, fault=fault))
+            self._change(found, evolve(found, fault=_fault(found.driver, fault)))
 
     def heal(self, card: str) -> None:
         self.fault(card, None)
@@ -197,7 +221,7 @@ class SimulatedNode:
             with suppress(OSError):  # stops at the first folder that is not empty
                 os.removedirs((self.root / path).parent)
 
-    def _put(self, path: Path, content: str | Link | DeviceNode | Blocking) -> None:
+    def _put(self, path: Path, content: Content) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, DeviceNode) and self._char_major is not None:
             os.mknod(path, stat.S_IFCHR | 0o600, os.makedev(self._char_major, content.minor))
@@ -211,7 +235,7 @@ class SimulatedNode:
             elif isinstance(content, Blocking):
                 os.mkfifo(draft)
             else:
-                draft.write_text(content)
+                draft.write_bytes(content.encode() if isinstance(content, str) else content)
             with _releasing_readers(path):
                 draft.replace(path)
 
