@@ -1,0 +1,12 @@
+"""Bitstream files, the store that holds them, and loading them onto Intel cards.
+
+    programmer = Programmer(config=live, cache=cache, registry=registry)
+    await programmer.ensure("nlb3", device.ports, namespace="team-a", confirm=still_theirs)
+
+docs/programming.md is the guide.
+"""
+
+from fpgaplugin.bitstreams.errors import ProgrammingError
+from fpgaplugin.bitstreams.programmer import Programmer
+
+__all__ = ["Programmer", "ProgrammingError"]

@@ -1,0 +1,130 @@
+"""Intel's two bitstream formats.
+
+A GBS is a signature, JSON metadata and the payload, which alone goes to the card. An AOCX is an ELF
+file around an ELF file around a gzipped GBS. Nothing here holds more than a chunk in memory.
+"""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, cast
+
+from attrs import evolve, frozen
+
+from fpgaplugin.bitstreams import elf
+from fpgaplugin.text import parse_id, printable
+
+GBS_MAGIC = b"XeonFPGA\xb7GBSv001"
+#: Of a file, and of the payload once it is unpacked.
+SIZE_LIMIT = 256 * 2**20
+METADATA_LIMIT = 64 * 1024
+NAME_LIMIT = 128
+TOO_LARGE = f"larger than the limit of {SIZE_LIMIT // 2**20} MiB"
+
+_CHUNK = 2**20
+_AOCX_HASH = re.compile(r"[0-9a-f]{8,64}")
+_GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+
+
+@frozen(kw_only=True)
+class Header:
+    #: ``gbs`` or ``aocx``.
+    format: str
+    interface_id: str
+    function_id: str
+    name: str | None = None
+    #: What tells one AOCX from another, since all of them share one function ID.
+    aocx_hash: str | None = None
+
+    @property
+    def keys(self) -> frozenset[str]:
+        """All by which it can be asked for."""
+        return frozenset(map(as_key, filter(None, (self.function_id, self.name, self.aocx_hash))))
+
+    def __str__(self) -> str:
+        return self.aocx_hash or self.name or self.function_id
+
+
+def as_key(text: str) -> str:
+    """One spelling for a name or an ID, whatever its letter case and hyphens."""
+    return parse_id(text) or text.strip().lower()
+
+
+def _id(holder: dict[str, Any], key: str) -> str:
+    value = holder.get(key)
+    digits = parse_id(value) if isinstance(value, str) else None
+    # These are what an empty port and a dead card read as.
+    if digits is None or digits in ("0" * 32, "f" * 32):
+        raise ValueError(f"its metadata has no valid {key}")
+    return digits
+
+
+def _parse_metadata(text: bytes) -> Header:
+    try:
+        metadata = json.loads(text.rstrip(b"\0"))
+    except (ValueError, RecursionError):
+        raise ValueError("its metadata is not JSON") from None
+    match metadata:
+        case {"afu-image": {"accelerator-clusters": [dict() as cluster]} as image}:
+            name = cluster.get("name")
+            return Header(
+                format="gbs",
+                interface_id=_id(image, "interface-uuid"),
+                function_id=_id(cluster, "accelerator-type-uuid"),
+                name=printable(name.strip()[:NAME_LIMIT]) or None if type(name) is str else None,
+            )
+    raise ValueError("its metadata does not describe exactly one function")
+
+
+def _open_gbs(stream: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
+    start = stream.read(len(GBS_MAGIC) + 4)
+    if not GBS_MAGIC.startswith(start[: len(GBS_MAGIC)]):
+        raise ValueError("it is not a GBS or AOCX bitstream")
+    length = int.from_bytes(start[len(GBS_MAGIC) :], "little")
+    if length > METADATA_LIMIT:
+        raise ValueError(f"its metadata is larger than the limit of {METADATA_LIMIT} bytes")
+    metadata, first = stream.read(length), stream.read(1)
+    if not first:
+        raise ValueError("it is truncated: it ends before its payload")
+    return _parse_metadata(metadata), _chunks(first, stream)
+
+
+def _chunks(chunk: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+    size = 0
+    while chunk:
+        size += len(chunk)
+        if size > SIZE_LIMIT:
+            raise ValueError(f"its payload is {TOO_LARGE}")
+        yield chunk
+        try:
+            chunk = stream.read(_CHUNK)
+        except _GZIP_ERRORS as error:
+            raise ValueError(f"its compressed GBS is damaged: {error}") from None
+
+
+def _open_aocx(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
+    outer = elf.sections(file, ".acl.fpga.bin", ".acl.rand_hash")
+    inner = elf.sections(outer[".acl.fpga.bin"], ".acl.gbs.gz") if ".acl.fpga.bin" in outer else {}
+    if not inner:
+        raise ValueError("it is an ELF file, but not an AOCX with a GBS inside")
+    label = outer[".acl.rand_hash"].read(NAME_LIMIT) if ".acl.rand_hash" in outer else b""
+    digits = label.decode(errors="replace").strip("\0 \t\r\n").lower()
+    try:
+        header, payload = _open_gbs(cast(IO[bytes], gzip.GzipFile(fileobj=inner[".acl.gbs.gz"])))
+    except _GZIP_ERRORS as error:
+        raise ValueError(f"its compressed GBS is damaged: {error}") from None
+    aocx_hash = digits if _AOCX_HASH.fullmatch(digits) else None
+    return evolve(header, format="aocx", aocx_hash=aocx_hash), payload
+
+
+def parse(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
+    """A file's header, and its payload in chunks. Both raise ValueError with the reason."""
+    size = file.seek(0, 2)
+    if not 0 < size <= SIZE_LIMIT:
+        raise ValueError(f"it is {TOO_LARGE}" if size else "it is empty")
+    file.seek(0)
+    is_elf = file.read(len(elf.MAGIC)) == elf.MAGIC
+    file.seek(0)
+    return _open_aocx(file) if is_elf else _open_gbs(file)

@@ -1,0 +1,179 @@
+"""Puts an image on ports of one card. All of it blocks.
+
+- Nothing is decided from the cache: the card is read again once it is locked.
+- Every port is held, and every check made, before the first one is changed.
+- An image that no card has taken yet goes to one port at a time, so a bad one costs one port.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from attrs import evolve, frozen
+
+from fpgaplugin.bitstreams.engine import Engine, OpenEngine
+from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
+from fpgaplugin.bitstreams.history import History
+from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.bitstreams.payloads import Payloads
+from fpgaplugin.drivers import Discovery, Probe, dfl, intel, opae, sysfs
+from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
+
+log = logging.getLogger(__name__)
+
+_LAYOUTS = {"dfl": dfl.LAYOUT, "opae": opae.LAYOUT}
+
+
+def is_programmable(card: Card) -> bool:
+    return card.driver in _LAYOUTS and card.region is not None
+
+
+def read_port(card: Card, port: Port) -> Port:
+    """The port with the function that it has at this moment."""
+    loaded = intel.interpret_id("afu_id", sysfs.read(f"{port.path}/afu_id"))
+    if not isinstance(loaded, Fault):
+        return evolve(port, function_id=loaded if int(loaded, 16) else None, fault=None)
+    if loaded.reason is not Reason.PROGRAMMING:
+        raise ProgrammingError(f"{port.name} cannot be used: {loaded.detail}")
+    if failure := card.region and dfl.programming_failure(card.region.path):
+        raise ProgrammingError(
+            f"{port.name} is stuck since the card rejected an image ({failure}); "
+            f"drain {card.id} and bind its PCI driver again"
+        )
+    raise ProgrammingError(f"{port.name} is being programmed, or is stuck after a failure")
+
+
+@frozen(kw_only=True)
+class LockedCard:
+    """A card that no other fpgaplugin process can program, as it is now."""
+
+    card: Card
+    region: Region
+    ports: tuple[Port, ...]
+    engine: Engine
+
+
+class Loader:
+    """``observe`` is told the seconds that each ioctl took, and whether the port got its image."""
+
+    def __init__(
+        self,
+        discovery: Discovery,
+        open_engine: OpenEngine,
+        history: History,
+        observe: Callable[[float, bool], None] = lambda seconds, succeeded: None,
+    ) -> None:
+        self._discovery = discovery
+        self._open_engine = open_engine
+        self._history = history
+        self._observe = observe
+        self._payloads = Payloads()
+        self._trials: dict[str, threading.Lock] = {}
+
+    @contextmanager
+    def lock(self, card: Card, ports: Sequence[Port]) -> Iterator[LockedCard]:
+        if card.region is None or not is_programmable(card):
+            raise ProgrammingError(f"{card.id} cannot be programmed: it has no Intel FME")
+        with self._open_engine(card, card.region) as engine:
+            layout = _LAYOUTS[card.driver]
+            interface = layout.read_interface(Probe(self._discovery), card.region.path)
+            if isinstance(interface, Fault):
+                raise ProgrammingError(f"{card.region.name} cannot be used: {interface.detail}")
+            yield LockedCard(
+                card=card,
+                region=evolve(card.region, interface_id=interface),
+                ports=tuple(read_port(card, port) for port in ports),
+                engine=engine,
+            )
+
+    def lacking(self, locked: LockedCard, image: Image, *, shared_id: bool) -> list[Port]:
+        """With ``shared_id`` the ID proves nothing, and only our own record of the port counts."""
+        sha256 = image.contents.payload_sha256
+        return [
+            port
+            for port in locked.ports
+            if port.function_id != image.header.function_id
+            or (shared_id and self._history.loaded_on(port).get("sha256") != sha256)
+        ]
+
+    def check(self, locked: LockedCard, image: Image, ports: Sequence[Port]) -> None:
+        """Raise unless these ports can take this image. It touches nothing."""
+        card, interface_id = locked.card, locked.region.interface_id
+        if image.header.interface_id != interface_id:
+            raise ProgrammingError(
+                f"{image.label} is incompatible: it is for interface "
+                f"{image.header.interface_id}, and {card.id} has {interface_id}"
+            )
+        if card.fault:
+            raise ProgrammingError(f"{card.id} is not programmed while unhealthy ({card.fault})")
+        for port in ports:
+            if port.index is None:
+                raise ProgrammingError(f"{port.name}'s number on its card is not known")
+        self._check_history(image)
+
+    def load(
+        self, locked: LockedCard, image: Image, ports: Sequence[Port], confirm: Callable[[], None]
+    ) -> None:
+        """``confirm`` raises if the ports are no longer the caller's to change."""
+        self.check(locked, image, ports)
+        confirm()  # before the ports are so much as opened, since closing one resets it
+        with self._payloads.of(image) as payload, ExitStack() as held:
+            for port in ports:
+                held.enter_context(locked.engine.hold(port))
+            for port in ports:
+                with self._turn_for(image):
+                    self._check_history(image)
+                    confirm()  # again, since each of the waits above can be long
+                    self._program(locked, image, port, payload)
+
+    def _check_history(self, image: Image) -> None:
+        sha256 = image.contents.payload_sha256
+        if objection := self._history.objection_to(sha256):
+            raise ProgrammingError(
+                f"{image.label} is held back: {objection}; replace the file, or if it is sound, "
+                f"run `fpgaplugin bitstream release {sha256}`"
+            )
+
+    @contextmanager
+    def _turn_for(self, image: Image) -> Iterator[None]:
+        sha256 = image.contents.payload_sha256
+        with self._trials.setdefault(sha256, threading.Lock()):
+            if not self._history.is_accepted(sha256):
+                yield
+                return
+        yield
+
+    def _program(self, locked: LockedCard, image: Image, port: Port, payload: memoryview) -> None:
+        with self._history.attempt(image, locked.region, port):
+            log.info("programming %s with %s", port.name, image.label)
+            started, succeeded = time.monotonic(), False
+            try:
+                locked.engine.program(port, payload)
+                _read_back(locked.card, port, image)
+                succeeded = True
+            except Rejected as reason:
+                # Logged here, as whoever asked may have stopped waiting.
+                log.error("%s rejected %s: %s", port.name, image.label, reason)
+                self._history.conclude(image, port, str(reason))
+                raise ProgrammingError(
+                    f"{port.name} rejected {image.label} ({reason}), which is now held back"
+                ) from None
+            except ProgrammingError:
+                self._history.withdraw(port)
+                raise
+            finally:
+                seconds = time.monotonic() - started
+                self._observe(seconds, succeeded)
+            self._history.conclude(image, port)
+            log.info("programmed %s with %s in %.1f s", port.name, image.label, seconds)
+
+
+def _read_back(card: Card, port: Port, image: Image) -> None:
+    try:
+        loaded = read_port(card, port).function_id
+    except ProgrammingError as error:
+        raise Rejected(f"afterwards, {error}") from None
+    if loaded != image.header.function_id:
+        raise Rejected(f"afterwards its function was {loaded}, not {image.header.function_id}")
