@@ -11,7 +11,9 @@ from fpgaplugin.allocation.cdi import CdiSpecs
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import DeviceCache, Sensors
 from fpgaplugin.cache.journal import keep_journal
-from fpgaplugin.config import ConfigError
+from fpgaplugin.cluster.api import ApiClient, has_access
+from fpgaplugin.cluster.node_mode import apply_node_mode
+from fpgaplugin.config import Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.kubelet.allocator import Allocator
 from fpgaplugin.kubelet.manager import Manager
@@ -38,6 +40,11 @@ class FrontEnd(Protocol):
     async def run(self) -> None: ...
 
 
+def _wants_api(config: Config) -> bool:
+    reads_node_mode = config.node_name and has_access(config)
+    return bool(config.publish or config.kubeconfig or reads_node_mode)
+
+
 class Daemon:
     def __init__(self, live: LiveConfig) -> None:
         config = live.value
@@ -60,6 +67,7 @@ class Daemon:
             self._cache, config.pod_resources, config.state_dir, cdi=config.uses_cdi
         )
         self._keeper = StateKeeper(config.state_dir, self._cache) if config.state_dir else None
+        self._api = ApiClient(config) if _wants_api(config) else None
         self._front_end: FrontEnd | None = None
 
     def refresh(self) -> None:
@@ -73,6 +81,10 @@ class Daemon:
     async def run(self) -> None:
         """Serve until cancelled."""
         async with AsyncExitStack() as stack:
+            if self._api:
+                await stack.enter_async_context(self._api)
+                await apply_node_mode(self._api, self._live)
+                self._cache.set_policy(self._live.value.policy)
             config = self._live.value
             log.info("fpgaplugin %s: %s mode, %s naming", __version__, config.mode, config.naming)
             await stack.enter_async_context(self._cache)

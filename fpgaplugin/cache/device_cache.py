@@ -69,7 +69,7 @@ class DeviceCache:
         self._discovery = discovery or Discovery()
         self._policy = policy or Policy()
         self._poll_interval = poll_interval
-        self._observer = observer or Observer()
+        self._observer = Observer() if observer is None else observer
         self._restrictions = Restrictions()
         self._tracker = Tracker(time.monotonic, hold_down)
         self._latest = Latest(Snapshot())

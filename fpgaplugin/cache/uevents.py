@@ -64,12 +64,13 @@ class Uevents:
     def _receive(self, sock: socket.socket) -> None:
         try:
             device = self._monitor.poll(0)
-        except ValueError:  # an event with no subsystem, or an action unknown to libudev
+            event = None if device is None else (device.subsystem, device.device_path)
+        except ValueError:  # no subsystem, an action unknown to libudev, or a name that is not text
             return
         except OSError:
             # An overflow fails every later read too, until SO_ERROR has been fetched.
             sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
             self._lost()
             return
-        if device is not None:
-            self._heard(device.subsystem, device.device_path)
+        if event:
+            self._heard(*event)

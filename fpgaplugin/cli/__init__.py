@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 from typing import NoReturn
 
@@ -15,6 +16,8 @@ _COMMANDS = {
     "serve": "serve",
     "list": "list_devices",
     "watch": "watch",
+    "doctor": "doctor",
+    "snapshot": "snapshot",
     "cordon": "maintenance",
     "uncordon": "maintenance",
     "drain": "maintenance",
@@ -52,6 +55,7 @@ def fpgaplugin() -> None:
 
 def normalize(arguments: list[str]) -> list[str]:
     """Accept Go's single-dash flags, and make ``serve`` the default command."""
+    arguments = [re.sub("^-o=", "--output=", word) for word in arguments]
     end = arguments.index("--") if "--" in arguments else len(arguments)
     spelt = [f"-{word}" if _is_go_flag(word) else word for word in arguments[:end]] + arguments[
         end:

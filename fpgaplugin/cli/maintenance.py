@@ -11,9 +11,9 @@ import click
 from fpgaplugin.allocation.ledger import Ledger
 from fpgaplugin.allocation.pod_resources import PodResources, PodResourcesError
 from fpgaplugin.cli import options
-from fpgaplugin.cli.survey import Survey, stored_ledger, survey
 from fpgaplugin.config import Config, ConfigError, Sources, values
 from fpgaplugin.config.given import Value
+from fpgaplugin.diagnosis.survey import Survey, stored_ledger, survey
 from fpgaplugin.state.cards import REASON_LIMIT, CardStore
 from fpgaplugin.state.records import StateError
 from fpgaplugin.text import printable

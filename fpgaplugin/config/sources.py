@@ -20,7 +20,7 @@ def variable_name(key: str) -> str:
 
 @frozen
 class Sources:
-    """Flags are by name, without dashes. An empty flag or variable counts as not given."""
+    """Flags are by name, without dashes. An empty variable counts as not given."""
 
     flags: Mapping[str, str | Sequence[str] | None] = field(factory=dict)
     environ: Mapping[str, str] = field(factory=dict)
@@ -61,7 +61,8 @@ class Sources:
         return Config(**{key.replace("-", "_"): value for key, value in chosen.items()})
 
     def _given(self, key: str, also: str | None = None) -> Value | None:
-        if flag := self.flags.get(key):
+        flag = self.flags.get(key)
+        if flag or flag == "":
             return Value(f"--{key}", flag if isinstance(flag, str) else ",".join(flag))
         for name in filter(None, (variable_name(key), also)):
             if self.environ.get(name, "").strip():

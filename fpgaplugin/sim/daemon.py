@@ -14,7 +14,9 @@ from fpgaplugin.sim.node import SimulatedNode
 from fpgaplugin.tasks import Latest, background
 
 # Settings meant for a real node, its state folder above all, must not reach a simulated one.
-_INHERITED_SETTINGS = re.compile("FPGAPLUGIN_.*|NODE_NAME|PLUGIN_SOCK_DIR|TOPO_SCHED_ENDPOINT")
+_INHERITED_SETTINGS = re.compile(
+    "FPGAPLUGIN_.*|NODE_NAME|PLUGIN_SOCK_DIR|TOPO_SCHED_ENDPOINT|KUBERNETES_SERVICE_.*"
+)
 
 
 def clean_environment() -> dict[str, str]:
