@@ -1,0 +1,76 @@
+{{- if eq .Values.api "dra" }}
+{{- $name := print (include "fpgaplugin.name" .) "-dra" }}
+{{- $account := include "fpgaplugin.serviceAccount" . }}
+{{- $namespace := include "fpgaplugin.namespace" . -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fpgaplugin.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, create, update, delete]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [nodes] # for its UID: the Node owns its slices, which go when it does
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fpgaplugin.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $account }}
+    namespace: {{ quote $namespace }}
+---
+# RBAC cannot tell one node's slices from another's. A pod's token names its node, so this can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fpgaplugin.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: ["*"]
+        resources: [resourceslices]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: fpgaplugin
+      expression: request.userInfo.username == "system:serviceaccount:{{ $namespace }}:{{ $account }}"
+  variables:
+    # An update can change neither a slice's node nor its driver.
+    - name: slice
+      expression: 'request.operation == "DELETE" ? oldObject : object'
+    - name: nodes
+      expression: request.userInfo.?extra["authentication.kubernetes.io/node-name"].orValue([])
+  validations:
+    - expression: variables.slice.spec.driver == "fpga.fpgaplugin.io"
+      message: fpgaplugin may change only the slices of its own driver
+    - expression: has(variables.slice.spec.nodeName) && variables.slice.spec.nodeName in variables.nodes
+      message: fpgaplugin may change only the slices of the node that its pod runs on
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "fpgaplugin.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

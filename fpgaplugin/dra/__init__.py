@@ -1,0 +1,1 @@
+"""The Dynamic Resource Allocation driver: devices go out in slices and come back in claims."""
