@@ -1,0 +1,86 @@
+import pytest
+
+from fpgaplugin.allocation.grant import Grant
+from fpgaplugin.allocation.hold_store import HoldStore
+from fpgaplugin.allocation.ledger import Holder, Ledger
+from fpgaplugin.cache import Hold
+from tests.support.names import AF0
+from tests.support.trees import look
+
+POD = Holder("team", "pod", "main")
+LISTED = {(AF0, "dfl-port.0"): {POD}}
+PORT = "0000:12:00.0-port0"
+
+
+class Clock:
+    now = 0
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def snapshot(root, node):
+    node.plug()
+    return look(root)
+
+
+def answer_empty(ledger, clock, seconds):
+    for _ in range(seconds):
+        ledger.answered({})
+        clock.now += 1
+
+
+def test_a_hold_ends_after_ten_seconds_of_answers_without_it(clock):
+    ledger = Ledger(clock, cdi=False)
+    ledger.answered(LISTED)
+
+    answer_empty(ledger, clock, 10)
+    assert ledger.holds
+    ledger.answered({})
+    assert not ledger.holds
+
+
+@pytest.mark.parametrize("interruption", [Ledger.failed, lambda ledger: ledger.answered(LISTED)])
+def test_an_error_or_a_sighting_starts_the_ten_seconds_again(clock, interruption):
+    ledger = Ledger(clock, cdi=False)
+    ledger.answered(LISTED)
+    answer_empty(ledger, clock, 9)
+
+    interruption(ledger)
+    clock.now += 3600
+
+    answer_empty(ledger, clock, 10)
+    assert ledger.holds
+
+
+@pytest.mark.parametrize(("cdi", "nodes"), [(False, {"dfl-port.0"}), (True, set())])
+def test_our_own_grant_and_one_first_seen_in_an_answer_make_the_same_hold(
+    clock, snapshot, cdi, nodes
+):
+    ours, theirs = Ledger(clock, cdi=cdi), Ledger(clock, cdi=cdi)
+
+    ours.granted(AF0, Grant(tuple(snapshot.offer.devices())))
+    theirs.answered(LISTED)
+    theirs.pin(snapshot.inventory)
+
+    hold = Hold(
+        resource=AF0, device_id="dfl-port.0", ports=frozenset({PORT}), nodes=frozenset(nodes)
+    )
+    assert ours.holds == theirs.holds == {hold}
+    assert theirs.holders_by_port(snapshot.inventory) == {PORT: {POD}}
+
+
+def test_holds_are_stored_replaced_and_deleted(root):
+    first = Hold(resource="a.com/" + "x" * 300, device_id="../id", ports=frozenset({"a"}))
+    moved = Hold(resource=first.resource, device_id="../id", ports=frozenset({"b"}))
+    store = HoldStore(root)
+
+    for holds in ({first}, {moved}, set()):
+        store.save(holds)
+        assert HoldStore(root).load() == holds
