@@ -7,6 +7,7 @@ docs/programming.md is the guide.
 """
 
 from fpgaplugin.bitstreams.errors import ProgrammingError
+from fpgaplugin.bitstreams.loader import disturbed_ports
 from fpgaplugin.bitstreams.programmer import Programmer
 
-__all__ = ["Programmer", "ProgrammingError"]
+__all__ = ["Programmer", "ProgrammingError", "disturbed_ports"]

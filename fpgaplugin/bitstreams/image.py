@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from attrs import frozen
 
@@ -33,7 +33,7 @@ def version_of(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def open_regular(path: Path) -> BinaryIO:
+def open_regular(path: Path) -> BufferedReader:
     """Never blocks on a pipe, and never opens a device, which could reset a port."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise ValueError("it is not a regular file")
@@ -62,7 +62,7 @@ class Image:
         if 0 <= (age := time.time() - self._modified) < _QUIET_FOR:
             time.sleep(_QUIET_FOR - age)
         with self.opened() as file:
-            whole = hashlib.file_digest(file, "sha256")  # type: ignore[arg-type]
+            whole = hashlib.file_digest(file, "sha256")
             payload, size = hashlib.sha256(), 0
             try:
                 for chunk in formats.parse(file)[1]:
@@ -87,7 +87,7 @@ class Image:
                 raise ValueError("it changed while it was read; try again")
 
     @contextmanager
-    def opened(self) -> Iterator[BinaryIO]:
+    def opened(self) -> Iterator[BufferedReader]:
         with self._explaining(), open_regular(self.path) as file:
             yield file
             if version_of(os.fstat(file.fileno())) != self.version:

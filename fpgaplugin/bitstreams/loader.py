@@ -8,7 +8,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from attrs import evolve, frozen
@@ -18,6 +18,7 @@ from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.bitstreams.payloads import Payloads
+from fpgaplugin.cache import Inventory
 from fpgaplugin.drivers import Discovery, Probe, dfl, intel, opae, sysfs
 from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
 
@@ -28,6 +29,13 @@ _LAYOUTS = {"dfl": dfl.LAYOUT, "opae": opae.LAYOUT}
 
 def is_programmable(card: Card) -> bool:
     return card.driver in _LAYOUTS and card.region is not None
+
+
+def disturbed_ports(inventory: Inventory, card: Card, ports: Iterable[Port]) -> set[str]:
+    """The keys of these ports and of the card's virtual functions, which go down with them."""
+    children = (other for other in inventory.values() if other.parent == card.id)
+    virtual = [port for port in card.ports if port.pci and port.pci.address != card.id]
+    return {port.key for port in (*ports, *virtual, *(p for c in children for p in c.ports))}
 
 
 def read_port(card: Card, port: Port) -> Port:
@@ -98,14 +106,18 @@ class Loader:
             or (shared_id and self._history.loaded_on(port).get("sha256") != sha256)
         ]
 
-    def check(self, locked: LockedCard, image: Image, ports: Sequence[Port]) -> None:
-        """Raise unless these ports can take this image. It touches nothing."""
+    def check_fit(self, locked: LockedCard, image: Image) -> None:
         card, interface_id = locked.card, locked.region.interface_id
         if image.header.interface_id != interface_id:
             raise ProgrammingError(
                 f"{image.label} is incompatible: it is for interface "
                 f"{image.header.interface_id}, and {card.id} has {interface_id}"
             )
+
+    def check(self, locked: LockedCard, image: Image, ports: Sequence[Port]) -> None:
+        """Raise unless these ports can take this image. It touches nothing."""
+        self.check_fit(locked, image)
+        card = locked.card
         if card.fault:
             raise ProgrammingError(f"{card.id} is not programmed while unhealthy ({card.fault})")
         for port in ports:
