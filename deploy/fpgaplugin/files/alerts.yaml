@@ -82,10 +82,13 @@ groups:
             The cards were renumbered. Delete the pod that `fpgaplugin list` shows on
             {{ $labels.device }}. Serving with `--cdi` prevents this.
 
+      # Some sensors have only a critical limit, by which time the card has been withdrawn.
       - alert: FpgaCardHot
         expr: |
-          fpgaplugin_temperature_celsius
-            >= ignoring (limit) fpgaplugin_temperature_limit_celsius{limit="max"}
+          fpgaplugin_temperature_celsius >= min without (limit) (
+            fpgaplugin_temperature_limit_celsius{limit="max"}
+            or fpgaplugin_temperature_limit_celsius{limit="crit"} - 5
+          )
           unless on (job, instance, card) fpgaplugin_card_cordoned
         for: 5m
         labels: {severity: warning}
@@ -123,8 +126,7 @@ groups:
       - alert: FpgaSensorsSilent
         expr: |
           fpgaplugin_sensors_up == 0
-          unless on (job, instance, card) fpgaplugin_device_healthy{reason=~"dead|hung"}
-          unless on (job, instance, card) fpgaplugin_card_cordoned
+          and on (job, instance, card) fpgaplugin_device_healthy == 1
         for: 15m
         labels: {severity: warning}
         annotations:
