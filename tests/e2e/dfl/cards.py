@@ -1,6 +1,7 @@
 """The machine's two emulated cards, and the kernel's own controls for them."""
 
 import ctypes
+import errno
 import fcntl
 import json
 import os
@@ -62,6 +63,14 @@ class Card:
     def ports(self):
         """The kernel's names for its ports at this moment."""
         return sorted(folder.name for folder in self.path.glob("fpga_region/*/dfl-port.*"))
+
+    def is_busy(self, index):
+        """Whether the kernel refuses to read the port's function, as it does during programming."""
+        try:
+            Path(f"/sys/bus/platform/devices/{self.ports[index]}/afu_id").read_text()
+        except OSError as error:
+            return error.errno == errno.EBUSY
+        return False
 
     def remove(self):
         (self.path / "remove").write_text("1")
