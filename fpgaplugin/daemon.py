@@ -4,7 +4,7 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack, closing
 from http import HTTPStatus
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from fpgaplugin import __version__, logs
 from fpgaplugin.allocation.cdi import CdiSpecs
@@ -13,7 +13,7 @@ from fpgaplugin.cache import DeviceCache, Sensors
 from fpgaplugin.cache.journal import keep_journal
 from fpgaplugin.cluster.api import ApiClient, has_access
 from fpgaplugin.cluster.node_mode import apply_node_mode
-from fpgaplugin.config import Config, ConfigError
+from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.kubelet.allocator import Allocator
 from fpgaplugin.kubelet.manager import Manager
@@ -24,6 +24,9 @@ from fpgaplugin.metrics.scrape import Scraper
 from fpgaplugin.state.keeper import StateKeeper
 from fpgaplugin.tasks import Background, background
 from fpgaplugin.wire.rpc import SOCKET_PATH_LIMIT
+
+if TYPE_CHECKING:
+    from fpgaplugin.bitstreams import Programmer
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,8 @@ class FrontEnd(Protocol):
 
 def _wants_api(config: Config) -> bool:
     reads_node_mode = config.node_name and has_access(config)
-    return bool(config.publish or config.kubeconfig or reads_node_mode)
+    needs_it = config.publish or config.bitstream_dir or config.api is Api.DRA
+    return bool(needs_it or config.kubeconfig or reads_node_mode)
 
 
 class Daemon:
@@ -107,13 +111,55 @@ class Daemon:
             await asyncio.Future()
 
     def _make_front_end(self, tasks: Background) -> FrontEnd:
-        config = self._live.value
-        cdi = None
+        # Features are imported where they are on, since memory is paid for on every node.
+        config, cache, holds = self._live.value, self._cache, self._holds
+        cdi, programmer, pre_start = None, self._make_programmer(), None
         if config.uses_cdi:
-            cdi = CdiSpecs(self._cache, config.cdi_dir, config.host_dev_root)
+            cdi = CdiSpecs(cache, config.cdi_dir, config.host_dev_root)
             tasks.start("CDI specs", cdi.run())
-        allocator = Allocator(config=self._live, cache=self._cache, holds=self._holds, cdi=cdi)
+        if config.api is Api.DRA:
+            from fpgaplugin.dra.driver import Driver
+
+            assert self._api
+            assert cdi
+            return Driver(
+                config=config,
+                api=self._api,
+                cache=cache,
+                holds=holds,
+                cdi=cdi,
+                programmer=programmer,
+                registry=self._registry,
+            )
+        if programmer:
+            from fpgaplugin.kubelet.prestart import PreStart
+
+            assert self._api
+            pre_start = PreStart(
+                config=self._live,
+                cache=cache,
+                holds=holds,
+                api=self._api,
+                programmer=programmer,
+                registry=self._registry,
+            )
+        allocator = Allocator(
+            config=self._live, cache=cache, holds=holds, cdi=cdi, pre_start=pre_start
+        )
         return Manager(config.plugin_dir, allocator, self._registry)
+
+    def _make_programmer(self) -> "Programmer | None":
+        if self._live.value.bitstream_dir is None:
+            return None
+        from fpgaplugin.bitstreams import Programmer
+        from fpgaplugin.sim.programming import engine_for
+
+        return Programmer(
+            config=self._live,
+            cache=self._cache,
+            registry=self._registry,
+            open_engine=engine_for(self._live.value),
+        )
 
     async def _count_diffs(self) -> None:
         async for diff in self._cache.diffs():
@@ -148,7 +194,7 @@ class Daemon:
         async def readyz() -> tuple[HTTPStatus, bytes]:
             if self._front_end and self._front_end.ready:
                 return HTTPStatus.OK, b"ok\n"
-            return HTTPStatus.SERVICE_UNAVAILABLE, b"not registered with the kubelet\n"
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"the devices are not offered yet\n"
 
         routes = {"/metrics": metrics, "/healthz": healthz, "/readyz": readyz}
         await Endpoint(host, port, routes).run()

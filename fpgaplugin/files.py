@@ -1,23 +1,32 @@
 """Writing a file so that no reader, and no crash, ever sees half of it."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
 def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
     """Replace ``path``. With ``durable`` the change also outlasts a power cut."""
+    with replacing(path, durable=durable) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """Like :func:`write_atomically`, for content that is too large to hold in memory."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The ending keeps container runtimes from loading a draft as a CDI spec.
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with open(draft, "xb") as file:
-            file.write(content)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(draft, path)
-    except OSError:
+    except BaseException:
         with suppress(OSError):
             draft.unlink()
         raise

@@ -33,7 +33,7 @@ class Holds:
         self._store = HoldStore(state_dir) if state_dir else None
         self._wake = Nudge()
         self._enforcing = socket is not None and socket.exists()
-        #: Whether the latest question was answered; None before the first.
+        #: Whether the latest question was answered; None before the first, and if the API is off.
         self.answering: bool | None = None
         self.store_problem: str | None = None
         self.ledger = Ledger(time.monotonic, cdi=cdi, holds=self._load())
@@ -41,15 +41,16 @@ class Holds:
         self.current: Latest[frozenset[Hold]] = Latest(frozenset())
 
     def granted(self, resource: str, grant: Grant) -> None:
-        self.ledger.granted(resource, grant)
-        self._enforce()
-        self._wake()
+        if self._api:
+            self.ledger.granted(resource, grant)
+            self._enforce()
+            self._wake()
 
     async def ask(self, timeout: float = 2.0) -> Answer:
         """Ask the kubelet now, and take its answer in. Raises PodResourcesError."""
+        if self._api is None:
+            raise PodResourcesError("pod-resources-socket is off")
         try:
-            if self._api is None:
-                raise PodResourcesError("pod-resources-socket is off")
             answer = await self._api.ask(timeout)
         except PodResourcesError as error:
             if self.answering is not False:
@@ -79,6 +80,9 @@ class Holds:
         return True
 
     async def run(self) -> None:
+        if self._api is None:
+            log.info("pod-resources-socket is off, so held ports are not guarded")
+            return
         try:
             async with background() as tasks:
                 tasks.start("pin holds", self._follow_cache())
@@ -90,8 +94,7 @@ class Holds:
                     await asyncio.sleep(_MINIMUM_INTERVAL)
                     await self.refresh()
         finally:
-            if self._api:
-                await self._api.close()
+            await self._api.close()
 
     async def _follow_cache(self) -> None:
         inventory = self._cache.snapshot.inventory

@@ -11,7 +11,14 @@ log = logging.getLogger(__name__)
 
 # Nothing is wrong in these cases, or they are a step of every hot-plug.
 _ROUTINE = frozenset(
-    {Reason.PROGRAMMING, Reason.RECOVERING, Reason.EMPTY, Reason.IGNORED, Reason.CORDONED}
+    {
+        Reason.PROGRAMMING,
+        Reason.RECOVERING,
+        Reason.EMPTY,
+        Reason.IGNORED,
+        Reason.CORDONED,
+        Reason.INCOMPLETE,
+    }
 )
 
 
@@ -36,7 +43,8 @@ async def keep_journal(cache: DeviceCache) -> None:
     async for snapshot in cache.snapshots():
         now = {(device.card, device.id): device for device in snapshot.offer.devices()}
         for card, device_id in sorted(before.keys() - now.keys()):
-            log.info("%s on %s is gone", device_id, card)
+            if device_id != card or card not in snapshot.inventory:  # else its ports have arrived
+                log.info("%s on %s is gone", device_id, card)
         for key, device in now.items():
             old = before.get(key)
             if old is device:

@@ -80,7 +80,8 @@ class _Condition:
                 detail = f"busy for over {STUCK_AFTER:g} s: {fault.detail}; rebind the PCI driver"
                 fault, due = Fault(Reason.STUCK, detail), math.inf
         else:
-            self.busy_since = None
+            # A port that its driver knows to be stuck stays so for as long as it is busy.
+            self.busy_since = -math.inf if fault and fault.reason is Reason.STUCK else None
 
         if fault and fault.reason in _FAILURES:
             self.failure, self.cleared_at = fault, None

@@ -22,6 +22,8 @@ _COMMANDS = {
     "uncordon": "maintenance",
     "drain": "maintenance",
     "forget": "maintenance",
+    "bitstream": "bitstream",
+    "program": "program",
     "simulate": "simulate",
     "demo": "demo",
 }

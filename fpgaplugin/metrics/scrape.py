@@ -53,7 +53,7 @@ class Scraper:
         state_trouble = self.holds.store_problem or (self.keeper and self.keeper.problems)
         unmatched = unmatched_patterns(self.cache.snapshot.inventory, self.cache.policy)
         for name, text, value in (
-            ("pod_resources_up", "1 if the pod-resources API answers.", bool(self.holds.answering)),
+            ("pod_resources_up", "1 if the pod-resources API answers.", self.holds.answering),
             (
                 "state_healthy",
                 "0 if the state folder cannot be read or written.",
@@ -70,4 +70,5 @@ class Scraper:
                 len(unmatched),
             ),
         ):
-            yield family(f"fpgaplugin_{name}", text, [({}, value)])
+            if value is not None:
+                yield family(f"fpgaplugin_{name}", text, [({}, value)])

@@ -66,6 +66,28 @@ def _read(path: Path) -> Record:
     return dict(record)
 
 
+def _is_damaged(path: Path) -> bool:
+    """Raises for a newer version's file, which nothing may touch."""
+    try:
+        _read(path)
+    except FileNotFoundError:
+        return False
+    except _TooNew:
+        raise
+    except StateError:
+        return True
+    return False
+
+
+def _aside(path: Path) -> Path:
+    return path.with_suffix(f".damaged-{os.urandom(4).hex()}")
+
+
+def _keep_if_damaged(path: Path) -> None:
+    if _is_damaged(path) and path.is_file():
+        os.link(path, _aside(path))  # not moved, so that a cordon never lapses in between
+
+
 class Records:
     def __init__(self, state_dir: Path, kind: str) -> None:
         self.folder = state_dir / kind
@@ -91,37 +113,33 @@ class Records:
         return loaded
 
     def put(self, key: str, record: Record) -> None:
-        path = self._path(key)
+        path = self.path(key)
         content = json.dumps({"version": VERSION, **record}, indent=2) + "\n"
         try:
-            self._make_way(path)
+            _keep_if_damaged(path)
             write_atomically(path, content.encode(), durable=True)
         except OSError as error:
             raise StateError(f"cannot write {path}: {error.strerror}") from error
 
     def delete(self, key: str) -> None:
-        path = self._path(key)
+        path = self.path(key)
         try:
-            self._make_way(path)
+            _keep_if_damaged(path)
             path.unlink(missing_ok=True)
         except OSError as error:
             raise StateError(f"cannot delete {path}: {error.strerror}") from error
 
-    def _path(self, key: str) -> Path:
-        return self.folder / f"{quote(key, safe=':')}.json"
-
-    @staticmethod
-    def _make_way(path: Path) -> None:
-        """Refuse to touch a newer version's file, and keep a copy of a damaged one."""
+    def set_aside(self, key: str) -> Path:
+        """Move a damaged record out of the way, unless it is a newer version's."""
+        path = self.path(key)
         try:
-            _read(path)
-        except FileNotFoundError:
-            return
-        except _TooNew:
-            raise
-        except StateError:
-            if path.is_file():  # linked, not moved, so that a cordon never lapses in between
-                os.link(path, path.with_suffix(f".damaged-{os.urandom(4).hex()}"))
+            _is_damaged(path)
+            return path.rename(_aside(path))
+        except OSError as error:
+            raise StateError(f"cannot set {path} aside: {error.strerror}") from error
+
+    def path(self, key: str) -> Path:
+        return self.folder / f"{quote(key, safe=':')}.json"
 
 
 def digest(*parts: str) -> str:
