@@ -16,10 +16,10 @@ _BMC_SENSOR = re.compile(r"sensor\d+")
 _NOT_SENSORS = re.compile(r"power|statistics")
 # By the `type` of an N3000's BMC sensor, whose values are all in thousandths.
 _BMC_QUANTITIES = {
-    0: Quantity.TEMPERATURE,
-    1: Quantity.POWER,
-    2: Quantity.VOLTAGE,
-    3: Quantity.CURRENT,
+    "temperature": Quantity.TEMPERATURE,
+    "power": Quantity.POWER,
+    "voltage": Quantity.VOLTAGE,
+    "current": Quantity.CURRENT,
 }
 
 
@@ -49,9 +49,9 @@ def _bmc_sensors(fme: str) -> Iterator[tuple[str, Quantity, str]]:
     for bus in sysfs.matching(fme, _SPI):
         for path in sysfs.descend(bus, _NOT_SENSORS):
             folder = os.path.basename(path)
-            kind = sysfs.number(f"{path}/type") if _BMC_SENSOR.fullmatch(folder) else None
-            if kind is not None and kind in _BMC_QUANTITIES:
-                yield path, _BMC_QUANTITIES[kind], sysfs.label(f"{path}/name") or folder
+            kind = sysfs.label(f"{path}/type") if _BMC_SENSOR.fullmatch(folder) else None
+            if quantity := _BMC_QUANTITIES.get((kind or "").lower()):
+                yield path, quantity, sysfs.label(f"{path}/name") or folder
 
 
 def _watch_temperatures(probe: Probe, fme: str) -> Fault | None:

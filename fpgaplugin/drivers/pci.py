@@ -23,7 +23,10 @@ VENDORS = {
     0x1D0F: "aws",
     0x3475: "arista",
 }
-# By vendor and device ID. A virtual function has the ID after its card's.
+# Every card with an Open FPGA Stack shell has one device ID. Its subsystem ID tells which it is.
+_OFS = "Open FPGA Stack"
+_OFS_MODELS = {0x138D: "PAC D5005", 0x1770: "N6000", 0x1771: "N6001", 0x17D4: "C6100"}
+# By vendor and device ID: each card's, then its virtual functions'.
 MODELS = {
     (0x8086, 0xBCBD): "Xeon FPGA 5.x",
     (0x8086, 0xBCBF): "Xeon FPGA 5.x",
@@ -35,8 +38,8 @@ MODELS = {
     (0x8086, 0x0B2C): "PAC D5005",
     (0x8086, 0x0B30): "PAC N3000",
     (0x8086, 0x0B31): "PAC N3000",
-    (0x8086, 0xBCCE): "Agilex OFS",
-    (0x8086, 0xBCCF): "Agilex OFS",
+    (0x8086, 0xBCCE): _OFS,
+    (0x8086, 0xBCCF): _OFS,
     (0x1C2C, 0x1000): "N5010",
     (0x1C2C, 0x1001): "N5011",
 }
@@ -82,6 +85,8 @@ def model(function: PciFunction) -> str | None:
     if function.vendor_id is None or function.device_id is None:
         return None
     ids = function.vendor_id, function.device_id
+    if MODELS.get(ids) == _OFS and sysfs.number(f"{function.path}/subsystem_vendor", 16) == 0x8086:
+        return _OFS_MODELS.get(sysfs.number(f"{function.path}/subsystem_device", 16) or 0, _OFS)
     return MODELS.get(ids, "{:04x}:{:04x}".format(*ids))
 
 
