@@ -12,11 +12,12 @@ import click
 from rich.text import Text
 
 from fpgaplugin.cli import display, options, signals
-from fpgaplugin.sim import NLB0, NLB3, SimulatedNode, SimulationError
+from fpgaplugin.sim import NLB0, NLB3, SHELL, SimulatedNode, SimulationError
 from fpgaplugin.sim.daemon import DaemonProcess
 from fpgaplugin.sim.kubelet import StandInKubelet
 
 _FIRST, _SECOND = (f"intel.com/fpga-{function}" for function in (NLB0, NLB3))
+_ALVEO = f"amd.com/{SHELL}-0"
 _METRICS = re.compile(
     r"fpgaplugin_(devices|diffs_total|allocations_total|device_holder|temperature_celsius)\{"
 )
@@ -52,15 +53,24 @@ class _Tour:
         await self._announce("It overheats. It keeps its name, and the daemon says why.")
         node.fault(second, "hot")
         await self._show(lambda: self._health(_SECOND, "dfl-port.1") == "Unhealthy")
-        self._out.print("   " + (await self._daemon.logged(r"\((overheated.*)\)"))[1], style="red")
+        await self._show_reason("overheated")
 
         await self._announce("It is unplugged.")
         node.unplug(second)
         await self._show(lambda: _SECOND not in kubelet.view)
 
+        await self._announce("An AMD Alveo is plugged in. One daemon serves both vendors.")
+        alveo = node.plug("xrt")
+        await self._show(lambda: self._health(_ALVEO, alveo) == "Healthy")
+
+        await self._announce("A design trips its firewall, and the daemon gives the cure.")
+        node.fault(alveo, "firewall")
+        await self._show(lambda: self._health(_ALVEO, alveo) == "Unhealthy")
+        await self._show_reason("firewall")
+
         await self._announce("The kubelet restarts.")
         await kubelet.restart()
-        await self._show(lambda: _FIRST in kubelet.view)
+        await self._show(lambda: {_FIRST, _ALVEO} <= kubelet.view.keys())
 
         await self._announce("Prometheus scrapes /metrics. Some of what it gets:")
         _, metrics = await self._daemon.get("/metrics")
@@ -76,6 +86,10 @@ class _Tour:
         self._steps += 1
         self._out.print(f"\n{self._steps}. {text}", style="bold")
         self._step_began = time.monotonic()
+
+    async def _show_reason(self, reason: str) -> None:
+        logged = await self._daemon.logged(rf"\(({reason}.*)\)")
+        self._out.print(f"   {logged[1]}", style="red")
 
     async def _show(self, expected: Callable[[], bool]) -> None:
         await self._kubelet.until(expected)

@@ -63,7 +63,14 @@ def outline(discovery: Discovery, folder: str, entry: str) -> Card:
     """Name a card that could not be read at all."""
     path = sysfs.follow(f"{discovery.sysfs_root}/{folder}/{entry}")
     name = printable(os.path.basename(pci.enclosing(path) or entry))
-    return Card(id=name, driver=next(iter(FOLDERS[folder])), path=path)
+    driver = next(iter(FOLDERS[folder]))
+    if (
+        driver == "xrt"
+        and not os.path.exists(f"{path}/user_pf")
+        and custom.rule_for(discovery, path)
+    ):
+        driver = "custom"
+    return Card(id=name, driver=driver, path=path)
 
 
 def current_nodes(card: Card, port: Port) -> tuple[Node, ...] | None:

@@ -91,8 +91,8 @@ def _read_port(probe: Probe, function: PciFunction, driver: str | None) -> tuple
     group = sysfs.link_name(f"{port.path}/iommu_group")
     if group is None or not group.isdecimal():
         return evolve(port, fault=Fault(Reason.NO_NODE, f"{port.name} has no IOMMU group")), None
-    nodes = list(_vfio_nodes(probe, group))
-    return evolve(port, nodes=tuple(nodes), fault=_foreign_member(port.path)), f"iommu-{group}"
+    port = evolve(port, nodes=_vfio_nodes(probe, group), fault=_foreign_member(port.path))
+    return port, f"iommu-{group}"
 
 
 def read(probe: Probe, path: str) -> Card | None:
@@ -104,7 +104,8 @@ def read(probe: Probe, path: str) -> Card | None:
         return None
     function = pci.read(path)
     port, group = _read_port(probe, function, driver)
-    module = sysfs.link_name(f"{path}/driver/module")
+    # The port's fault is the card's too, so that the cache remembers which group it was in.
+    fault = pci.watch_answering(probe, path) or port.fault or hwmon.watch_temperatures(probe, path)
     return Card(
         id=function.address,
         driver="custom",
@@ -113,10 +114,10 @@ def read(probe: Probe, path: str) -> Card | None:
         model=rule.model or pci.model(function),
         pci=function,
         ports=(port,),
-        fault=pci.watch_answering(probe, path) or hwmon.watch_temperatures(probe, path),
+        fault=fault,
         whole=True,
         resource=rule.resource,
-        driver_version=module and sysfs.label(f"{path}/driver/module/version"),
+        driver_version=sysfs.label(f"{path}/driver/module/version"),
         parent=_parent(path),
         group=group,
     )

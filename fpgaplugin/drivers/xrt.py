@@ -30,6 +30,7 @@ _MODELS = {
     0x5051: "Alveo U25",
     0x505D: "Alveo U55C",
     0x5095: "Alveo V70",
+    0x50B1: "Alveo V70",
     0x50B5: "Alveo V80",
 }
 _AWS_MODELS = {"xilinx_aws-vu9p-f1": "AWS F1", "xilinx_aws-vu47p-f2": "AWS F2"}
@@ -146,6 +147,7 @@ def _model(function: PciFunction, shell: str | None) -> str | None:
 
 
 def _card(probe: Probe, function: PciFunction, shell: str | None = None) -> Card:
+    version = sysfs.label(f"{probe.discovery.sysfs_root}/module/xocl/version")
     return Card(
         id=function.address,
         driver="xrt",
@@ -155,11 +157,7 @@ def _card(probe: Probe, function: PciFunction, shell: str | None = None) -> Card
         pci=function,
         whole=True,
         shell=shell,
-        # The version is followed by a comma and a commit.
-        driver_version=(
-            sysfs.label(f"{probe.discovery.sysfs_root}/module/xocl/version") or ""
-        ).partition(",")[0]
-        or None,
+        driver_version=version and version.partition(",")[0],  # a commit follows the comma
     )
 
 

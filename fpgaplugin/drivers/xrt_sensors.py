@@ -15,8 +15,9 @@ from fpgaplugin.drivers import hwmon, sysfs
 from fpgaplugin.drivers.probe import Probe
 from fpgaplugin.hardware import Fault, Quantity, Reading
 
-#: In °C. Cards with an XMC do not show their limit, so this is AMD's published one.
-DIE_CRITICAL = 97.0
+# In °C, for cards with an XMC, which do not show a limit of their own. XRT logs a warning above
+# the first. The second is ours: just under the 100 to 107 at which an Alveo cuts its power.
+_DIE_LIMITS = {"max": 88.0, "crit": 97.0}
 
 _XMC = re.compile(r"xmc\..+")
 _CHIP = re.compile(r"hwmon\d+")
@@ -42,7 +43,8 @@ def watch_temperature(probe: Probe, user: str, management: str | None) -> Fault 
         return None  # the mailbox is polled only for an operator who has asked
     function = management if management and direct else user
     for xmc in sysfs.matching(function, _XMC):
-        return hwmon.watch_temperature(probe, f"{xmc}/xmc_fpga_temp", "the FPGA", DIE_CRITICAL)
+        path = f"{xmc}/xmc_fpga_temp"
+        return hwmon.watch_temperature(probe, path, "the FPGA", _DIE_LIMITS["crit"])
     for chip in _chips(function):
         for quantity, scale, channel, sensor in hwmon.sensors(chip):
             if quantity is Quantity.TEMPERATURE:
@@ -65,7 +67,7 @@ def _sensor_readings(chip: str, source: str) -> Iterator[Reading]:
             limits = {name: bound / versal for name, bound in bounds.items() if bound}
             reading = evolve(reading, value=value / versal, limits=limits)
         elif sensor == "FPGA TEMP":
-            reading = evolve(reading, limits={"crit": DIE_CRITICAL})
+            reading = evolve(reading, limits=_DIE_LIMITS)
         yield reading
 
 

@@ -57,7 +57,9 @@ def _user_driver(card: SimulatedCard, user: str, render: str) -> Tree:
     tree = attributes(user, user_pf="", shutdown=0)
     if card.fault == "resetting":
         return tree
-    tree |= _subdevices(card, user, "u") | attributes(f"{user}/drm/{render}", dev="226:128")
+    tree |= _subdevices(card, user, "u") | attributes(
+        f"{user}/drm/{render}", uevent=f"DEVNAME=dri/{render}"
+    )
     # As in the kernel, last: a card that has `ready` has everything else.
     tree |= attributes(user, dev_offline=0, device_bad_state=0, ready="0x1")
     if card.fault == "hung":
