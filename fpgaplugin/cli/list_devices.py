@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from pathlib import Path
 
 import click
 from attrs import asdict
@@ -9,9 +10,9 @@ from rich.text import Text
 
 from fpgaplugin.cache import Device, Fault, Reason
 from fpgaplugin.cache.offer import unmatched_patterns
-from fpgaplugin.cli import display, options
-from fpgaplugin.cli.survey import Survey, survey
+from fpgaplugin.cli import display, options, snapshot
 from fpgaplugin.config import Sources
+from fpgaplugin.diagnosis.survey import Survey, survey
 from fpgaplugin.text import printable
 
 _HEADINGS = ("DEVICE", "CARD", "MODEL", "NUMA", "HEALTH", "TEMP", "RESOURCE", "HOLDER")
@@ -60,16 +61,18 @@ def _describe(node: Survey, device: Device) -> dict[str, object]:
 
 @click.command("list")
 @options.settings(*options.NODE)
+@snapshot.option
 @options.output
-def list_devices(sources: Sources, as_json: bool) -> None:
+def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) -> None:
     """Show every FPGA, and why any is not offered."""
-    config = sources.load()
-    node = asyncio.run(survey(config))
+    with snapshot.looking_at(snapshot_file, sources.load()) as config:
+        node = asyncio.run(survey(config))
     devices = [*node.devices(), *_missing(node)]
     if as_json:
         click.echo(json.dumps({"devices": [_describe(node, d) for d in devices]}, indent=2))
     elif not devices:
-        click.echo(printable(f"No FPGA found under {config.sysfs_root}."))
+        place = f"in {snapshot_file}" if snapshot_file else f"under {config.sysfs_root}"
+        click.echo(printable(f"No FPGA found {place}."))
     else:
         display.print_table(_HEADINGS, (_row(node, device) for device in devices))
         if notes := [printable(f"{d.id}: {d.fault.detail}") for d in devices if d.fault]:

@@ -7,7 +7,16 @@ from typing import Any
 import click
 
 from fpgaplugin.cli import options
-from fpgaplugin.sim import DRIVERS, FAULTS, INTERFACE, NLB0, NLB3, SimulatedNode, SimulationError
+from fpgaplugin.sim import (
+    DRIVERS,
+    FAULTS,
+    INTERFACE,
+    NLB0,
+    NLB3,
+    SimulatedNode,
+    SimulationError,
+    manifest,
+)
 from fpgaplugin.sim.node import CARD_LIMIT, MARKER
 
 _FUNCTIONS = {"nlb0": NLB0, "nlb3": NLB3, "none": "0" * 32}
@@ -18,12 +27,18 @@ class _Simulate(click.Group):
         with options.failing_on(OSError):
             try:
                 return super().invoke(ctx)
-            except SimulationError as error:
+            except (SimulationError, manifest.ManifestError) as error:
                 raise click.UsageError(str(error)) from None
 
 
 def _function(context: click.Context, parameter: click.Parameter, value: str) -> str:
     return _FUNCTIONS.get(value.lower(), value)
+
+
+def _say_how_to_list(folder: Path) -> None:
+    root = folder.absolute()
+    roots = ["--sysfs-root", str(root / "sys"), "--dev-root", str(root / "dev")]
+    click.echo(f"To see its cards: fpgaplugin list {shlex.join(roots)}")
 
 
 _folder = click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
@@ -63,14 +78,25 @@ def simulate() -> None:
 def init(folder: Path, cards: int, char_major: int | None, **card: Any) -> None:
     """Make a node. One that is there already is left as it is."""
     if (folder / "sys" / MARKER).exists():
-        node = SimulatedNode(folder)
+        SimulatedNode(folder)  # refuses one that is damaged or too new
         click.echo(f"{folder} is a simulated node already, and was left as it is.")
     else:
         node = SimulatedNode.create(folder, char_major=char_major)
         for _ in range(cards):
             node.plug(**card)
-    roots = ["--sysfs-root", str(node.sysfs), "--dev-root", str(node.dev)]
-    click.echo(f"To see its cards: fpgaplugin list {shlex.join(roots)}")
+    _say_how_to_list(folder)
+
+
+@simulate.command()
+@_folder
+@click.argument("file", type=click.Path(path_type=Path))
+def load(folder: Path, file: Path) -> None:
+    """Lay out what `fpgaplugin snapshot` wrote.
+
+    Its nodes become plain files. To change its cards, edit their files.
+    """
+    manifest.load(file, folder)
+    _say_how_to_list(folder)
 
 
 @simulate.command()

@@ -1,0 +1,170 @@
+"""It is in lspci, so why can't a pod have it? The findings that need only sysfs and a survey."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+from attrs import evolve
+
+from fpgaplugin.cache import (
+    Card,
+    CardReadings,
+    Device,
+    Fault,
+    PciFunction,
+    Policy,
+    Quantity,
+    Reason,
+)
+from fpgaplugin.cache.offer import unmatched_patterns
+from fpgaplugin.cache.policy import matches
+from fpgaplugin.config import Config
+from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
+from fpgaplugin.diagnosis.patience import patiently
+from fpgaplugin.diagnosis.survey import Survey, find_candidates
+from fpgaplugin.drivers import candidates, pci, repairs
+from fpgaplugin.drivers.candidates import Candidate
+from fpgaplugin.state.cards import addresses
+from fpgaplugin.text import quoted
+
+_LINK = {
+    Quantity.LINK_SPEED: lambda value: f"{value / 1e9:g} GT/s",
+    Quantity.LINK_WIDTH: lambda value: f"x{value:g}",
+}
+_SET_ASIDE = (Reason.CORDONED, Reason.IGNORED)
+
+
+def _of_card_fault(card: Card, fault: Fault) -> Finding:
+    return of_fault(card.id, fault, repairs.fix_for(card, fault.reason))
+
+
+def _of_device(node: Survey, card: Card, device: Device) -> Finding:
+    holders = ", ".join(map(str, node.holders(device)))
+    if device.fault:
+        finding = _of_card_fault(card, device.fault)
+    elif holders:
+        finding = of_fault(card.id, Fault(Reason.HELD, f"in use as {device.resource}"))
+    else:
+        finding = Finding(Severity.OK, card.id, "healthy", f"offered as {device.resource}")
+    return evolve(finding, cause=f"{finding.cause} (held by {holders})") if holders else finding
+
+
+def _of_devices(node: Survey, card: Card, devices: list[Device]) -> Iterator[Finding]:
+    alike: dict[Finding, list[str]] = {}
+    for device in devices:
+        alike.setdefault(_of_device(node, card, device), []).append(device.id)
+    return (evolve(finding, devices=tuple(ids)) for finding, ids in alike.items())
+
+
+def _overlooked(card: Card, devices: list[Device]) -> Iterator[Finding]:
+    """Faults of a card's parts that cost no device in this mode."""
+    reported = {device.fault for device in devices}
+    for part in () if card.fault else card.parts:
+        if part.fault and part.fault not in reported:
+            yield evolve(_of_card_fault(card, part.fault), severity=Severity.NOTE)
+
+
+async def _of_link(node: Survey, card: Card, function: PciFunction) -> Finding | None:
+    short = [
+        r
+        for r in node.readings.get(card.id, CardReadings()).readings
+        if r.source == function.address and r.quantity in _LINK and r.value < r.limits.get("max", 0)
+    ]
+    if not short:
+        return None
+    now = " ".join(_LINK[r.quantity](r.value) for r in short)
+    best = " ".join(_LINK[r.quantity](r.limits["max"]) for r in short)
+    cause = f"the PCIe link of {function.address} runs at {now}, and it can do {best}"
+    slot = await patiently(partial(candidates.slot_limits, function)) or {}
+    if all(r.quantity in slot and r.value >= slot[r.quantity] for r in short):
+        fix = "its slot can do no more: for full speed, move it to a better one"
+        return Finding(Severity.NOTE, card.id, "degraded-link", cause, fix)
+    fix = "reseat the card, and check its riser and the slot's settings in the BIOS"
+    return Finding(Severity.PROBLEM, card.id, "degraded-link", cause, fix)
+
+
+async def _of_links(node: Survey, card: Card) -> list[Finding]:
+    functions = dict.fromkeys(filter(None, (card.pci, *(port.pci for port in card.ports))))
+    return [finding for f in functions if (finding := await _of_link(node, card, f))]
+
+
+def _terms(candidate: Candidate) -> list[str | None]:
+    address = candidate.pci.address
+    return [address, address.partition(":")[2], candidate.model]
+
+
+def _of_unclaimed(node: Survey, policy: Policy, candidate: Candidate) -> Finding:
+    address, obstacle = candidate.pci.address, repairs.obstacle(candidate)
+    cause = f"{candidate.model or 'unknown model'}: {obstacle.cause}"
+    if cordon := next((c for c in node.state.cordons if _slot(c) == _slot(address)), None):
+        finding = of_fault(cordon, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))
+        return evolve(finding, subject=address)
+    if pattern := next((p for p in policy.ignore if matches(p, _terms(candidate))), None):
+        detail = f"{cause}; it matches the ignore pattern {quoted(pattern)}"
+        return of_fault(address, Fault(Reason.IGNORED, detail))
+    if not candidate.certain:
+        cause += "; it is an accelerator, but may not be an FPGA"
+    severity = Severity.PROBLEM if candidate.certain else Severity.NOTE
+    return Finding(severity, address, obstacle.reason, cause, obstacle.fix)
+
+
+def _slot(address: str) -> str:
+    return address.rpartition(".")[0] or address
+
+
+def _unclaimed(node: Survey, found: list[Candidate]) -> list[Candidate]:
+    claimed = set()
+    for card in node.inventory.values():
+        folders = (pci.enclosing(part.path) for part in card.parts)
+        claimed |= addresses(card) | {os.path.basename(f) for f in folders if f}
+    slots = set(map(_slot, claimed))
+    return [
+        candidate
+        for candidate in found
+        if candidate.pci.address not in claimed
+        and not (candidate.built_in and _slot(candidate.pci.address) in slots)
+    ]
+
+
+def _of_missing(node: Survey, unclaimed: list[Candidate]) -> Iterator[Finding]:
+    on_the_bus = {candidate.pci.address for candidate in unclaimed}  # and explained already
+    for card in node.state.missing(node.inventory):
+        cause = f"{card.model or 'a card'} was seen on this node, and is gone"
+        if card.id in on_the_bus:
+            continue
+        if card.id in node.state.cordons:
+            yield of_fault(card.id, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))
+        else:
+            yield of_fault(card.id, Fault(Reason.MISSING, cause))
+
+
+def _of_config(node: Survey, config: Config, found: list[Candidate]) -> Iterator[Finding]:
+    policy, terms = config.policy, [term for candidate in found for term in _terms(candidate)]
+    for pattern in unmatched_patterns(node.inventory, policy):
+        if not matches(pattern, terms):
+            cause = f"the pattern {quoted(pattern)} matches no device"
+            fix = "compare it with `fpgaplugin list -o json`, and correct or remove it"
+            # One config often serves nodes with different cards, so this may be as intended.
+            shuts_out_all = pattern in policy.match and node.inventory and not node.offer.resources
+            severity = Severity.PROBLEM if shuts_out_all else Severity.NOTE
+            yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
+
+
+async def examine_cards(node: Survey, config: Config) -> list[Finding]:
+    findings: list[Finding] = []
+    every_device = node.devices()
+    for card in node.inventory.values():
+        devices = [device for device in every_device if device.card == card.id]
+        findings += _of_devices(node, card, devices)
+        if not all(device.fault and device.fault.reason in _SET_ASIDE for device in devices):
+            findings += [*_overlooked(card, devices), *await _of_links(node, card)]
+    found = await find_candidates(config.discovery)
+    unclaimed = _unclaimed(node, found)
+    findings += [_of_unclaimed(node, config.policy, candidate) for candidate in unclaimed]
+    findings += _of_missing(node, unclaimed)
+    findings.sort(key=lambda finding: finding.subject)
+    if not findings:
+        cause = "no PCI function looks like an FPGA"
+        fix = "if lspci shows yours, check --sysfs-root, or add a custom-cards rule for its IDs"
+        findings.append(Finding(Severity.PROBLEM, NODE, "no-cards", cause, fix))
+    return [*findings, *_of_config(node, config, found)]

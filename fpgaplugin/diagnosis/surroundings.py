@@ -1,0 +1,122 @@
+"""Checks on what the daemon needs besides cards: the kubelet, uevents and its folders."""
+
+import os
+import socket
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from fpgaplugin.allocation.hold_store import HoldStore
+from fpgaplugin.cache import Fault, Reason, uevents
+from fpgaplugin.config import Api, Config
+from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
+from fpgaplugin.diagnosis.survey import Survey
+from fpgaplugin.kubelet.sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.state.records import StateError
+
+_ok = partial(Finding, Severity.OK, NODE)
+_note = partial(Finding, Severity.NOTE, NODE)
+_problem = partial(Finding, Severity.PROBLEM, NODE)
+
+_UID_MAP = Path("/proc/self/uid_map")
+_EVERY_UID = ["0", "0", "4294967295"]
+
+
+def _why_silent(path: Path) -> str | None:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(2)
+        try:
+            probe.connect(str(path))
+        except OSError as error:
+            return f"cannot connect to {path}: {error.strerror or error}"
+    return None
+
+
+def _why_unwritable(folder: Path) -> str | None:
+    """Judged without writing, by the nearest folder that exists, as the daemon makes the rest."""
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not os.path.isdir(nearest):
+        return f"{nearest} is not a folder"
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        return f"{nearest} is read-only for this user"
+    space = os.statvfs(nearest)
+    blocks = space.f_bavail if os.geteuid() else space.f_bfree
+    if (space.f_blocks and not blocks) or (space.f_files and not space.f_ffree):
+        return f"the file system of {nearest} is full"
+    return None
+
+
+def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
+    fix = "start the kubelet, and set --plugin-dir to device-plugins in its root folder"
+    if config.api is Api.DRA:
+        # The kubelet dials us, once it sees our socket here.
+        registry = config.kubelet_dir / "plugins_registry"
+        exists = os.path.isdir(registry)
+        why = _why_unwritable(registry) if exists else f"there is no folder at {registry}"
+        yield _problem("kubelet", why, fix) if why else _ok("kubelet", f"{registry} is writable")
+        return
+    folder = config.plugin_dir
+    if why := _why_silent(folder / KUBELET_SOCKET) or _why_unwritable(folder):
+        yield _problem("kubelet", why, fix)
+        return
+    yield _ok("kubelet", f"it listens on {folder / KUBELET_SOCKET}")
+    for resource in node.offer.resources:
+        if _why_silent(folder / socket_name(folder, resource)):
+            fix = "start `fpgaplugin serve`; if it runs, give this command the same settings"
+            yield _note("not-served", f"no fpgaplugin serves {resource}", fix)
+
+
+def _pod_resources(node: Survey, config: Config) -> Finding:
+    if node.pod_resources_problem is None:
+        return _ok("pod-resources", "the kubelet says which pods hold devices")
+    cause = f"holders are unknown, and held ports unguarded: {node.pod_resources_problem}"
+    fix = "mount the kubelet's pod-resources folder, or set --pod-resources-socket"
+    return (_note if config.pod_resources is None else _problem)("pod-resources", cause, fix)
+
+
+def _uevents() -> Finding:
+    """Never a problem: polling finds the same cards, a moment later."""
+    try:
+        uevents.open_monitor()
+    except (ImportError, OSError) as error:
+        cause = f"cannot listen ({error}), so hot-plug is noticed only by polling"
+        return _note("uevents", cause, "install libudev, and allow netlink sockets")
+    if _UID_MAP.exists() and _UID_MAP.read_text().split() != _EVERY_UID:
+        cause = "a user namespace with its own network hears none, which leaves only polling"
+        return _note("uevents", cause, "run in the host's user namespace (hostUsers: true)")
+    return _ok("uevents", "the kernel's announcements can be heard")
+
+
+def _state_folder(node: Survey, folder: Path | None) -> Iterator[Finding]:
+    if folder is None:
+        cause = "there is none, so cordons and missing cards are unknown"
+        yield _note("state-folder", cause, "set --state-dir to the folder that the daemon uses")
+        return
+    holds, damage = HoldStore(folder), [*node.state.problems]
+    try:
+        holds.load()
+    except StateError as error:
+        damage.append(str(error))
+    damage += holds.unreadable
+    if why := _why_unwritable(folder):
+        yield _problem("state-folder", why, "make --state-dir a writable folder with free space")
+    elif not damage:
+        yield _ok("state-folder", f"{folder} is sound")
+    fix = "repair or delete it, or run the fpgaplugin that wrote it; deleting a cordon lifts it"
+    yield from (_problem("state-folder", cause, fix) for cause in damage)
+
+
+def _cdi_folder(folder: Path) -> Finding:
+    if why := _why_unwritable(folder):
+        return of_fault(NODE, Fault(Reason.NO_CDI_SPEC, f"no device can be granted: {why}"))
+    return _ok("cdi-folder", f"{folder} is writable")
+
+
+def examine_surroundings(node: Survey, config: Config) -> list[Finding]:
+    return [
+        *_kubelet(node, config),
+        _pod_resources(node, config),
+        _uevents(),
+        *_state_folder(node, config.state_dir),
+        *([_cdi_folder(config.cdi_dir)] if config.uses_cdi else []),
+    ]
