@@ -1,0 +1,80 @@
+"""Times the choice of the closest devices: ``python -m benchmarks.closest``.
+
+It exits with status 1 if the median of any case is over the budget.
+"""
+
+import statistics
+import sys
+import time
+
+from fpgaplugin.allocation.closest import closest
+from fpgaplugin.cache import Device, PciFunction
+from fpgaplugin.sim.cards import SimulatedCard
+
+BUDGET_MS = 10
+DEVICES = 256
+SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 192, 255)
+RUNS = 15
+
+
+def node(cards, ports=1, *, on_pci=True):
+    """Devices in the simulator's layout: two cards to a switch, four to a root complex."""
+    devices = []
+    for slot in range(cards):
+        card = SimulatedCard(driver="dfl", slot=slot)
+        ancestors = tuple(card.pci_path.split("/")[2:-1])
+        pci = PciFunction(
+            address=card.address, path=card.pci_path, numa_node=card.numa_node, ancestors=ancestors
+        )
+        common = {"resource": "example.com/fpga", "fault": None, "ports": (), "nodes": ()}
+        common |= {"card": card.address, "driver": "dfl", "pci": pci if on_pci else None}
+        names = (f"dfl-port.{slot * ports + port}" for port in range(ports))
+        devices += [Device(id=name, key=name, **common) for name in names]
+    return devices
+
+
+def rings(devices, length):
+    cards = list(dict.fromkeys(device.card for device in devices))
+    groups = (cards[start : start + length] for start in range(0, len(cards), length))
+    return [(ring[n - 1], ring[n]) for ring in groups for n in range(len(ring))]
+
+
+def median_ms(*arguments):
+    """In processor time, so that a busy machine matters less."""
+    times = []
+    for _ in range(RUNS):
+        start = time.thread_time()
+        closest(*arguments)
+        times.append(time.thread_time() - start)
+    return statistics.median(times) * 1000
+
+
+def main():
+    cards, quads, few = node(DEVICES), node(DEVICES // 4, 4), node(12)
+    cases = {
+        "256 cards": (cards, []),
+        "64 cards of 4 ports": (quads, []),
+        "256 cards with no PCI parent": (node(DEVICES, on_pci=False), []),
+        "256 cards in linked pairs": (cards, rings(cards, 2)),
+        "256 cards in rings of 8": (cards, rings(cards, 8)),
+        "256 cards in one ring": (cards, rings(cards, DEVICES)),
+        "12 cards in one ring": (few, rings(few, 12)),
+    }
+    print(f"{'median ms':<30}{'size 4':>8}{'slowest':>9}  at size")
+    slowest = 0
+    for name, (devices, links) in cases.items():
+        times = {
+            size: max(
+                median_ms(devices, required, size, links)
+                for required in ([], devices[::5][: size // 2])
+            )
+            for size in (SIZES if len(devices) == DEVICES else range(1, len(devices)))
+        }
+        size = max(times, key=times.get)
+        print(f"{name:<30}{times[4]:>8.1f}{times[size]:>9.1f}  {size}")
+        slowest = max(slowest, times[size])
+    return int(slowest > BUDGET_MS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""``fpgaplugin topology``"""
+
+import asyncio
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import click
+
+from fpgaplugin.allocation import topology
+from fpgaplugin.allocation.topology import Level
+from fpgaplugin.cache import scan
+from fpgaplugin.cli import display, options
+from fpgaplugin.config import ConfigError, Sources
+from fpgaplugin.text import printable
+
+_CELLS = {
+    Level.CARD: ("X", "the card itself"),
+    Level.LINK: ("LINK", "a direct link, from the config"),
+    Level.SWITCH: ("SW", "under one switch"),
+    Level.ROOT_PORT: ("PORT", "under one root port"),
+    Level.ROOT_COMPLEX: ("RC", "under one root complex"),
+    Level.NUMA_NODE: ("NUMA", "on one NUMA node"),
+    Level.NODE: ("NODE", "on different NUMA nodes, or not known to be closer"),
+}
+
+Branch = Mapping[str, Any]
+
+
+def _title(branch: Branch) -> str:
+    if "kind" not in branch:
+        return f"{branch['id']}  {branch['resource'] or 'not offered'}"
+    kind = branch["kind"].replace("-", " ").replace("numa", "NUMA")
+    model = next((d["model"] for d in branch.get("devices", ()) if d["model"]), "")
+    return f"{kind} {branch['id']}  {model}".rstrip()
+
+
+def _draw(branch: Branch, stem: str = "", indent: str = "") -> Iterator[str]:
+    yield printable(stem + _title(branch))
+    parts: Sequence[Branch] = branch.get("children") or branch.get("devices", ())
+    for part in parts:
+        fork, trunk = ("└─ ", "   ") if part is parts[-1] else ("├─ ", "│  ")
+        yield from _draw(part, indent + fork, indent + trunk)
+
+
+def _print_matrix(distances: Mapping[str, Mapping[str, Level]]) -> None:
+    display.print_table(
+        ["#", "CARD", *map(str, range(len(distances)))],
+        (
+            [str(number), card, *(_CELLS[level][0] for level in row.values())]
+            for number, (card, row) in enumerate(distances.items())
+        ),
+    )
+    click.echo()
+    for level in sorted({level for row in distances.values() for level in row.values()}):
+        click.echo("{:<6}{}".format(*_CELLS[level]))
+
+
+@click.command("topology")
+@options.settings(*options.DISCOVERY, "node-name")
+@options.output
+def show_topology(sources: Sources, as_json: bool) -> None:
+    """Draw the PCI tree, and how far each card is from each other."""
+    config = sources.load()
+    if not config.sysfs_root.is_dir():
+        raise ConfigError(f"sysfs-root: {config.sysfs_root} is not a folder")
+    devices = list(asyncio.run(scan(config.discovery, config.policy)).offer.devices())
+    document = topology.document(config.node_name, devices, config.links)
+    distances = topology.distances(devices, config.links)
+    if as_json:
+        document["distances"] = {
+            card: {other: level.word for other, level in row.items()}
+            for card, row in distances.items()
+        }
+        click.echo(json.dumps(document, indent=2))
+    elif not devices:
+        click.echo(printable(f"No FPGA found under {config.sysfs_root}."))
+    else:
+        click.echo("\n".join(line for top in document["tree"] for line in _draw(top)) + "\n")
+        _print_matrix(distances)
+    for end in dict.fromkeys(end for link in config.links for end in link):
+        if topology.card_at(end) not in distances:
+            click.echo(f"fpgaplugin: links: {end} is not a card of this node", err=True)
