@@ -51,7 +51,7 @@ class Connection:
             raise ConfigError(f"{source}: {_flaw(error)}") from None
 
     async def close(self) -> None:
-        await self._client.close()  # type: ignore[no-untyped-call]
+        await self._client.close()
 
     @asynccontextmanager
     async def calling(
@@ -113,7 +113,5 @@ def _resource(kind: Kind) -> type:
         if kind.namespaced
         else generic_resource.GenericGlobalResource
     )
-    info = generic_resource.create_api_info(  # type: ignore[no-untyped-call]
-        kind.group, kind.version, kind.name, kind.plural
-    )
+    info = generic_resource.create_api_info(kind.group, kind.version, kind.name, kind.plural)
     return type(kind.name, (base,), {"_api_info": info})

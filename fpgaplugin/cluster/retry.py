@@ -54,7 +54,7 @@ async def retry(
     what: str,
     attempt: Callable[[], Awaitable[T]],
     *,
-    backoff: Backoff = Backoff(),  # noqa: B008 (it is frozen)
+    backoff: Backoff = Backoff(),
     when: Callable[[RemoteError], bool] = lambda _: True,
 ) -> T:
     """Call ``attempt`` until it succeeds, or fails with an error that ``when`` does not accept.
