@@ -13,6 +13,7 @@ from fpgaplugin.cache import DeviceCache, Sensors
 from fpgaplugin.cache.journal import keep_journal
 from fpgaplugin.cluster.api import ApiClient, has_access
 from fpgaplugin.cluster.node_mode import apply_node_mode
+from fpgaplugin.cluster.publisher import Publisher
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.kubelet.allocator import Allocator
@@ -72,6 +73,7 @@ class Daemon:
         )
         self._keeper = StateKeeper(config.state_dir, self._cache) if config.state_dir else None
         self._api = ApiClient(config) if _wants_api(config) else None
+        self._publisher = Publisher(live, self._api, self._cache, self._holds, self._registry)
         self._front_end: FrontEnd | None = None
 
     def refresh(self) -> None:
@@ -104,6 +106,7 @@ class Daemon:
             tasks.start("diff counter", self._count_diffs())
             tasks.start("config file", self._live.run())
             tasks.start("config changes", self._apply_config())
+            tasks.start("publisher", self._publisher.run())
             if self._keeper:
                 tasks.start("state folder", self._keeper.run())
             if config.metrics_address:

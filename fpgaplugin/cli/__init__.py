@@ -16,6 +16,7 @@ _COMMANDS = {
     "serve": "serve",
     "list": "list_devices",
     "watch": "watch",
+    "topology": "topology",
     "doctor": "doctor",
     "snapshot": "snapshot",
     "cordon": "maintenance",
