@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import random
-import time
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
@@ -42,6 +41,10 @@ class Pace:
     backoff: Backoff = field(factory=Backoff)
 
 
+def _now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 def _jittered(seconds: float) -> float:
     return seconds * random.uniform(1, 1.5)
 
@@ -58,12 +61,12 @@ class Courier(Generic[T]):
     async def run(self) -> None:
         pace = self._pace
         # When the deliveries so far would be over, had each been given its full spacing.
-        paid_until = time.monotonic()
+        paid_until = _now()
         while True:
-            owed = paid_until - time.monotonic() - (pace.burst - 1) * pace.spacing
+            owed = paid_until - _now() - (pace.burst - 1) * pace.spacing
             await asyncio.sleep(max(owed, 0) + _jittered(pace.settle))
             told = await retry(self._what, self._attempt, backoff=pace.backoff)
-            paid_until = max(paid_until, time.monotonic()) + pace.spacing
+            paid_until = max(paid_until, _now()) + pace.spacing
             await self._until_due(told)
 
     async def _attempt(self) -> T:
@@ -81,6 +84,6 @@ class Courier(Generic[T]):
         return view
 
     async def _until_due(self, told: T) -> None:
-        due = time.monotonic() + _jittered(self._pace.repeat or float("inf"))
-        while self._errand.view() == told and (left := due - time.monotonic()) > 0:
+        due = _now() + _jittered(self._pace.repeat or float("inf"))
+        while self._errand.view() == told and (left := due - _now()) > 0:
             await self.nudge.wait(min(left, _LOOK_INTERVAL))

@@ -1,0 +1,105 @@
+import pytest
+from attrs import evolve
+
+from fpgaplugin.cache import Mode, Reason
+from fpgaplugin.config import Publication
+from fpgaplugin.sim import NLB3
+from tests.support.names import AF0
+from tests.support.waiting import eventually
+
+EVENTS = (Publication.EVENTS,)
+
+
+@pytest.fixture
+def cards(node, server):
+    for name in ("holder", "other"):
+        server.put("pods", {"metadata": {"name": name, "namespace": "default", "uid": f"u-{name}"}})
+    return node.plug(), node.plug()
+
+
+async def told(server, count):
+    await eventually(lambda: len(server.all("events")) >= count)
+    return [(event["involvedObject"]["uid"], event["reason"]) for event in server.all("events")]
+
+
+async def until_reason(running, card, reason):
+    def reasons():
+        devices = running.cache.snapshot.offer.devices()
+        return {device.fault and device.fault.reason for device in devices if device.card == card}
+
+    await eventually(lambda: reasons() == {reason})
+
+
+async def test_the_node_and_the_holder_hear_of_failure_and_recovery(
+    node, server, cards, publishing
+):
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        await running.hold("other", AF0, "dfl-port.1")
+        node.fault(cards[0], "fatal")
+        assert await told(server, 2) == [("node-1", "FPGAFailed"), ("u-holder", "FPGAFailed")]
+        node.heal(cards[0])
+        assert (await told(server, 4))[2:] == [
+            ("node-1", "FPGARecovered"),
+            ("u-holder", "FPGARecovered"),
+        ]
+    failed, _, recovered, _ = server.all("events")
+    assert failed["message"].startswith(f"dfl-port.0 on {cards[0]} has failed (fatal-error: ")
+    assert (failed["type"], recovered["type"]) == ("Warning", "Normal")
+
+
+async def test_the_holder_hears_that_its_card_has_gone(node, server, cards, publishing):
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        await eventually(lambda: running.attempts("events"))
+        node.unplug(cards[0])
+        await eventually(
+            lambda: any(
+                "gone from the node" in event["message"]
+                for event in server.all("events")
+                if event["involvedObject"]["name"] == "holder"
+            )
+        )
+
+
+async def test_what_an_operator_does_is_no_failure(node, server, cards, publishing):
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        node.program(cards[0], NLB3)
+        await until_reason(running, cards[0], Reason.HELD)
+        for change in (
+            lambda: running.cache.set_policy(evolve(running.cache.policy, mode=Mode.REGION)),
+            lambda: running.cache.set_cordons({cards[0]: "to be replaced"}),
+            lambda: node.unplug(cards[0]),
+        ):
+            await eventually(lambda: running.attempts("events"))
+            before = running.attempts("events")
+            change()
+            await eventually(lambda before=before: running.attempts("events") > before)
+        node.fault(cards[1], "hot")
+        await told(server, 1)
+    assert [cards[1] in event["message"] for event in server.all("events")] == [True]
+
+
+async def test_an_outage_loses_no_event_and_doubles_none(node, server, cards, publishing):
+    server.fail(503, "get", "pods", times=2)
+    server.fail(503, "create", times=2)
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        node.fault(cards[0], "fatal")
+        assert await told(server, 2) == [("node-1", "FPGAFailed"), ("u-holder", "FPGAFailed")]
+    assert len({r.body["metadata"]["name"] for r in server.seen("create", "events")}) == 2
+
+
+@pytest.mark.parametrize("status", [403, 404])
+async def test_a_pod_that_cannot_be_told_holds_nothing_up(
+    node, server, cards, publishing, caplog, status
+):
+    server.fail(status, "get", "pods")
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        node.fault(cards[0], "fatal")
+        await told(server, 1)
+        node.heal(cards[0])
+        assert await told(server, 2) == [("node-1", "FPGAFailed"), ("node-1", "FPGARecovered")]
+    assert ("the permission 'get' on 'pods'" in caplog.text) == (status == 403)
