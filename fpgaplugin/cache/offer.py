@@ -101,12 +101,11 @@ class _Claims:
                         f"/dev/{node.name} was another card's when a pod got it as "
                         f"{hold.device_id}; delete that pod, since a restart would open this card",
                     )
-        for key in device.ports:
-            for hold in self._by_port.get(key, ()):
-                if (hold.resource, hold.device_id) != own:
-                    return Fault(
-                        Reason.HELD, f"a pod has it as {hold.device_id} of {hold.resource}"
-                    )
+        holds = [hold for key in device.ports for hold in self._by_port.get(key, ())]
+        holds += (hold for node in device.nodes for hold in self._by_node.get(node.name, ()))
+        for hold in holds:
+            if (hold.resource, hold.device_id) != own:
+                return Fault(Reason.HELD, f"a pod has it as {hold.device_id} of {hold.resource}")
         return None
 
 
