@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test lint proto lock clean
+.PHONY: demo test lint bench soak proto lock clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/fpgaplugin demo
@@ -18,6 +18,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For example: make bench ARGS="--peer path/to/plugin --chart docs/images/benchmark.svg"
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.closest
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 proto: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc -I proto --python_out=. --pyi_out=. proto/fpgaplugin/wire/*.proto

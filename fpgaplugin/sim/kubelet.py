@@ -115,14 +115,21 @@ class StandInKubelet:
 
     async def allocate(self, resource: str, *ids: str, pod: str | None = None) -> api.Grants.Grant:
         """With ``pod``, the pod-resources API reports the devices as that pod's from now on."""
-        grants: api.Grants = await self.call(
-            resource, "Allocate", api.Demands(containers=[api.DeviceIds(ids=ids)])
-        )
+        demands = api.Demands(containers=[api.DeviceIds(ids=ids)])
+        call = self.call(resource, "Allocate", demands)
+        try:
+            grants: api.Grants = await call
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise ConnectionError(f"the plugin of {resource} went away") from None
         if pod:
             self.containers["default", pod, "main"] = resource, ids
         return grants.containers[0]
 
     def call(self, resource: str, method: str, request: object, timeout: float = 30) -> Any:
+        if resource not in self._plugins:
+            raise ConnectionError(f"no plugin of {resource} is connected")
         return rpc.caller(self._plugins[resource], _PLUGIN, method)(request, timeout=timeout)
 
     async def _register(self, request: api.Introduction, context: rpc.Context) -> api.Nothing:

@@ -1,0 +1,145 @@
+"""Does random things to the real daemon for a long time, and checks that nothing drifts."""
+
+import argparse
+import asyncio
+import os
+import random
+import sys
+import time
+from collections import Counter
+
+from benchmarks import sandbox
+from benchmarks.soak_world import World
+from fpgaplugin.sim import SimulatedNode
+from fpgaplugin.sim.daemon import DaemonProcess
+from fpgaplugin.sim.kubelet import StandInKubelet
+
+WEIGHTS = {
+    "plug_or_unplug": 300,
+    "reprogram": 250,
+    "fault_or_heal": 250,
+    "allocate": 130,
+    "scrape": 25,
+    "reload": 20,
+    "restart_the_kubelet": 10,
+    "hang_briefly": 10,
+    "flood": 5,
+}
+OPERATIONS_PER_CHECK = 100
+PATIENCE = 60
+#: Python does not give back the memory of its busiest moment, and gRPC's thread pool breathes.
+ALLOWANCE = {"RSS KiB": 4096, "threads": 2}
+QUIET_SECONDS = 2
+
+
+class Failed(Exception):
+    pass
+
+
+async def settle(problems):
+    """Wait until an async function has no more problems to report."""
+    deadline = time.monotonic() + PATIENCE
+    while found := await problems():
+        if time.monotonic() > deadline:
+            raise Failed("\n".join(found))
+        await asyncio.sleep(0.01)
+
+
+class Soak:
+    def __init__(self, world, daemon):
+        self.world, self.daemon, self.done = world, daemon, Counter()
+
+    async def agree(self, **how):
+        async def problems():
+            if self.world.violations:
+                raise Failed("\n".join(self.world.violations))
+            return [*self.world.disagreements(**how)]
+
+        await settle(problems)
+
+    async def scrape(self):
+        status, text = await self.daemon.get("/metrics")
+        if status != 200:
+            raise Failed(f"/metrics answered {status}")
+        return text
+
+    async def churn(self, operations):
+        for count in range(1, operations + 1):
+            (name,) = self.world.chance.choices([*WEIGHTS], [*WEIGHTS.values()])
+            await getattr(self if name == "scrape" else self.world, name)()
+            self.done[name] += 1
+            await asyncio.sleep(0)
+            if count % OPERATIONS_PER_CHECK == 0:
+                await self.agree()
+
+    async def come_to_rest(self):
+        async def holders():
+            return [line for line in (await self.scrape()).splitlines() if "holder_pod=" in line]
+
+        await self.world.reset()
+        await self.agree(at_rest=True)
+        await settle(holders)
+
+    async def footprint(self):
+        pid, metrics = self.daemon.process.pid, await self.scrape()
+        return {
+            "RSS KiB": sandbox.status(pid, "VmRSS"),
+            "threads": sandbox.status(pid, "Threads"),
+            "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+            "sockets": len(os.listdir(self.world.kubelet.plugin_dir)),
+            "series": sum(not line.startswith("#") for line in metrics.splitlines()),
+        }
+
+    async def run(self, operations):
+        # The baseline follows a warm-up, so that late imports and caches are in it.
+        await self.churn(max(operations // 20, OPERATIONS_PER_CHECK))
+        await self.come_to_rest()
+        before = await self.footprint()
+        await self.churn(operations)
+        await self.come_to_rest()
+
+        async def growth():
+            now = await self.footprint()
+            grown = [name for name in now if now[name] > before[name] + ALLOWANCE.get(name, 0)]
+            return [f"{name} grew from {before[name]} to {now[name]}" for name in grown]
+
+        await settle(growth)
+        after, lines = await self.footprint(), len(self.daemon.log)
+        await asyncio.sleep(QUIET_SECONDS)
+        if noise := self.daemon.log[lines:] or [x for x in self.daemon.log if " ERROR " in x]:
+            raise Failed("it logged an error, or logged at rest:\n" + "\n".join(noise[:10]))
+        print(f"{self.done.total()} operations: {dict(self.done.most_common())}")
+        print(f"{lines} log lines, none at rest")
+        for name in before:
+            print(f"{name}: {before[name]} before, {after[name]} after")
+
+
+async def soak(operations, seed):
+    with sandbox.memory_folder() as root:
+        node, config = SimulatedNode.create(root), root / "etc/config.yaml"
+        # Quick timers, so that a check does not mostly wait.
+        flags = [f"--config={config}", "--poll-interval=20ms", "--hold-down=20ms"]
+        flags += [f"--state-dir={root}/state", "--cdi", f"--cdi-dir={root}/cdi"]
+        async with StandInKubelet.running(root) as kubelet:
+            world = World(node, kubelet, config, random.Random(seed))
+            await world.reset()
+            async with DaemonProcess.running(node, kubelet.plugin_dir, flags) as daemon:
+                try:
+                    await Soak(world, daemon).run(operations)
+                except Failed as failure:
+                    print(*daemon.log[-40:], f"\nFAILED: {failure}", sep="\n", file=sys.stderr)
+                    return 1
+                return await daemon.stop()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--operations", type=int, default=100_000)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    sandbox.enter()
+    sys.exit(asyncio.run(soak(arguments.operations, arguments.seed)))
+
+
+if __name__ == "__main__":
+    main()
