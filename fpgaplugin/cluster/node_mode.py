@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 ANNOTATION = "fpga.intel.com/device-plugin-mode"
 # The node's devices are not served until this has been read.
-_TIMEOUT = 3.0
+_TIMEOUT = 5.0
 
 
 async def apply_node_mode(api: ApiClient, live: LiveConfig) -> None:

@@ -48,6 +48,27 @@ async def test_the_node_and_the_holder_hear_of_failure_and_recovery(
     assert (failed["type"], recovered["type"]) == ("Warning", "Normal")
 
 
+@pytest.mark.parametrize("fault", ["dead", "hot", "garbled", "no-node", "unbound"])
+@pytest.mark.parametrize("mode", [Mode.AF, Mode.REGION])
+async def test_each_kind_of_fault_is_told_and_taken_back(
+    node, server, cards, publishing, mode, fault
+):
+    def latest():
+        events = [e for e in server.all("events") if e["involvedObject"]["name"] == "holder"]
+        return events and events[-1]["reason"]
+
+    async with publishing(publish=EVENTS, mode=mode) as running:
+        await eventually(lambda: running.attempts("events"))
+        device = next(d for d in running.cache.snapshot.offer.devices() if d.card == cards[0])
+        await running.hold("holder", device.resource, device.id)
+        node.fault(cards[0], fault)
+        running.cache.rescan()
+        await eventually(lambda: latest() == "FPGAFailed")
+        node.heal(cards[0])
+        running.cache.rescan()
+        await eventually(lambda: latest() == "FPGARecovered")
+
+
 async def test_the_holder_hears_that_its_card_has_gone(node, server, cards, publishing):
     async with publishing(publish=EVENTS) as running:
         await running.hold("holder", AF0, "dfl-port.0")

@@ -1,0 +1,61 @@
+"""The real daemon, with access to a stand-in API server."""
+
+import pytest
+
+from fpgaplugin.cluster.node_mode import ANNOTATION
+from fpgaplugin.sim.kubelet import StandInKubelet
+from tests.support.metrics import until_metric
+from tests.support.names import AF0, REGION
+
+
+@pytest.fixture
+def access(server):
+    return f"-kubeconfig={server.kubeconfig}", "-node-name=node-1"
+
+
+def annotate(server, mode):
+    server.put("nodes", {"metadata": {"name": "node-1", "annotations": {ANNOTATION: mode}}})
+
+
+async def test_the_annotation_outranks_the_flag_from_the_first_list(
+    root, node, server, access, serve
+):
+    node.plug()
+    annotate(server, "regiondevel")
+    async with StandInKubelet.running(root) as kubelet, serve(*access, "-mode=af") as daemon:
+        await kubelet.until(lambda: kubelet.view)
+        assert list(kubelet.view) == [REGION]
+        await daemon.logged("region-devel mode, id naming")
+    assert not any(AF0 in line for line in daemon.log)
+
+
+def test_a_bad_mode_in_the_annotation_is_fatal(server, access, cli):
+    annotate(server, "regoin")
+    done = cli("serve", *access)
+    assert done.returncode == 2
+    assert f"{ANNOTATION} is 'regoin': choose from af, region, region-devel" in done.stderr
+
+
+async def test_devices_are_served_whatever_the_api_server_refuses(
+    root, node, server, access, serve
+):
+    node.plug()
+    server.fail(403, "get", times=1)
+    server.fail(403, "patch")
+    flags = *access, "--publish=labels"
+    async with StandInKubelet.running(root) as kubelet, serve(*flags) as daemon:
+        await daemon.logged("WARNING staying in af mode.*permission 'get' on 'nodes'")
+        await daemon.logged("WARNING updating the Node failed.*permission 'patch' on 'nodes'")
+        await until_metric(daemon, "publication_failing", 1, target="node")
+        await kubelet.until(lambda: AF0 in kubelet.view)
+        assert (await kubelet.allocate(AF0, "dfl-port.0")).nodes
+
+        server.recover()
+        await until_metric(daemon, "publication_failing", 0, target="node")
+    assert server.get("nodes", "node-1")["metadata"]["labels"]["fpgaplugin.io/count"] == "1"
+
+
+def test_publishing_says_what_it_lacks(access, cli):
+    for given, said in zip(access, ["needs this node's name", "no access"], strict=True):
+        done = cli("serve", "--publish=events", given)
+        assert (done.returncode, said in done.stderr) == (2, True), done.stderr
