@@ -8,7 +8,7 @@ import errno
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fpgaplugin.bitstreams.errors import ProgrammingError
@@ -83,7 +83,7 @@ class History:
                     continue
                 if reason := self._failure_of(attempt):
                     return printable(f"{key} rejected it ({reason})")
-                if verdict is None and self._is_busy(attempt):
+                if verdict is None and self._function_after(attempt) == errno.EBUSY:
                     return printable(f"{key} was given it, and has not finished")
         return None
 
@@ -94,6 +94,7 @@ class History:
             "state": "programming",
             "sha256": image.contents.payload_sha256,
             "function": image.header.function_id,
+            "previous": port.function_id,
             "keys": sorted(image.header.keys),
             "binding": _binding(port.path),
             # Relative, since a pod and its host see sysfs in different places.
@@ -101,9 +102,7 @@ class History:
             "fme": os.path.relpath(region.path, self._sysfs_root),
         }
         with self._locked():
-            earlier = dict(self._unfinished()).get(port.key)
-            if earlier and (reason := self._failure_of(earlier)):
-                self._judge(text(earlier, "sha256") or "", port.key, reason)
+            self._settle()  # or this record could replace all that is known of a rejection
             self._ports.put(port.key, record)
             self._under_way.add(port.key)
         try:
@@ -114,12 +113,12 @@ class History:
 
     def conclude(self, image: Image, port: Port, rejection: str | None = None) -> None:
         with self._locked():
-            self._judge(image.contents.payload_sha256, port.key, rejection)
-            record = self._ports.load().records.get(port.key)
-            if record and not rejection:
-                self._ports.put(port.key, {**record, "state": "loaded"})
-            else:
-                self._ports.delete(port.key)
+            self._conclude(image.contents.payload_sha256, port.key, rejection)
+
+    def settle(self) -> None:
+        """Judge the attempts whose end nobody saw, before a reset wipes out the evidence."""
+        with self._lock, suppress(StateError):  # the next attempt will report it
+            self._settle()
 
     def withdraw(self, port: Port) -> None:
         """End an attempt that never reached the card."""
@@ -133,20 +132,35 @@ class History:
                     self._ports.delete(key)
             self._verdicts.delete(sha256)
 
-    def _judge(self, sha256: str, port_key: str, rejection: str | None) -> None:
+    def _settle(self) -> None:
+        for key, attempt in self._unfinished():
+            sha256, loaded = text(attempt, "sha256") or "", self._function_after(attempt)
+            if reason := self._failure_of(attempt):
+                self._conclude(sha256, key, reason)
+            elif loaded == attempt.get("function") != attempt.get("previous"):
+                self._conclude(sha256, key, None)
+            elif loaded != errno.EBUSY:
+                self._ports.delete(key)
+
+    def _conclude(self, sha256: str, port_key: str, rejection: str | None) -> None:
         if rejection:
             verdict = {"verdict": "rejected", "port": port_key, "reason": rejection}
             self._verdicts.put(sha256, verdict)
         elif sha256 not in self._verdicts.load().records:  # never over another card's rejection
             self._verdicts.put(sha256, {"verdict": "accepted", "port": port_key})
+        record = self._ports.load().records.get(port_key)
+        if record and not rejection:
+            self._ports.put(port_key, {**record, "state": "loaded"})
+        else:
+            self._ports.delete(port_key)
 
     def _unfinished(self) -> Iterator[tuple[str, Record]]:
         for key, record in self._ports.load().records.items():
             if record.get("state") == "programming" and key not in self._under_way:
                 yield key, record
 
-    def _is_busy(self, attempt: Record) -> bool:
-        return sysfs.read(f"{self._sysfs_root}/{attempt.get('port')}/afu_id") == errno.EBUSY
+    def _function_after(self, attempt: Record) -> sysfs.Attribute:
+        return sysfs.read(f"{self._sysfs_root}/{attempt.get('port')}/afu_id")
 
     def _failure_of(self, attempt: Record) -> str | None:
         """Judge an attempt whose end nobody saw by what it left behind."""
@@ -154,7 +168,7 @@ class History:
             if self.is_accepted(text(attempt, "sha256") or ""):
                 return None
             return "presumably: the card was reset before it had ever taken this image"
-        if self._is_busy(attempt):
+        if self._function_after(attempt) == errno.EBUSY:
             return dfl.programming_failure(f"{self._sysfs_root}/{attempt.get('fme')}")
         return None
 

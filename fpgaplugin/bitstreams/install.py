@@ -22,6 +22,10 @@ def install(store: Store, image: Image, *, replace: bool = False) -> Path:
     try:
         with replacing(path, durable=True) as copy, image.opened() as original:
             shutil.copyfileobj(original, copy)
+            copy.flush()
+            # With the original's time, so that it is not taken for a copy in progress.
+            status = os.fstat(original.fileno())
+            os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
         checksums.add(store.folder, name, sha256)
     except OSError as error:
         raise BitstreamError(f"cannot write to {store.folder}: {error.strerror}") from None

@@ -85,6 +85,7 @@ class Loader:
         if card.region is None or not is_programmable(card):
             raise ProgrammingError(f"{card.id} cannot be programmed: it has no Intel FME")
         with self._open_engine(card, card.region) as engine:
+            self._history.settle()
             layout = _LAYOUTS[card.driver]
             interface = layout.read_interface(Probe(self._discovery), card.region.path)
             if isinstance(interface, Fault):

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import click
@@ -17,8 +17,8 @@ from fpgaplugin.bitstreams.loader import Loader, is_programmable
 from fpgaplugin.bitstreams.store import SUFFIXES
 from fpgaplugin.cli import display, options
 from fpgaplugin.cli.bitstream import store_of
-from fpgaplugin.cli.survey import Survey, survey
 from fpgaplugin.config import Config, ConfigError, Sources
+from fpgaplugin.diagnosis.survey import Survey, survey
 from fpgaplugin.hardware import Card, Port
 from fpgaplugin.sim.programming import engine_for
 from fpgaplugin.text import printable, quoted
@@ -85,7 +85,9 @@ def _program(config: Config, device: str, wanted: str, *, dry_run: bool, again: 
 
     history = History(config.state_dir, config.sysfs_root)
     loader = Loader(config.discovery, engine_for(config), history)
-    with loader.lock(card, [port]) as locked:
+    with ExitStack() as stack:
+        locked = stack.enter_context(loader.lock(card, [port]))
+        stack.callback(history.settle)  # Ctrl-C takes effect only once the card has finished
         loader.check_fit(locked, image)
         if not again and not loader.lacking(locked, image, shared_id=shared_id):
             return f"{port.name} has {image.header} already"

@@ -1,0 +1,250 @@
+"""PreStartContainer's decisions, with the real cache, holds and API client."""
+
+import asyncio
+
+import pytest
+
+from fpgaplugin.allocation.grant import AllocationError, find_device, make_grant
+from fpgaplugin.allocation.holds import Holds
+from fpgaplugin.cache import Mode
+from fpgaplugin.cluster.api import ApiClient
+from fpgaplugin.config import FunctionRule
+from fpgaplugin.kubelet import prestart
+from fpgaplugin.sim import INTERFACE, NLB0, NLB3
+from fpgaplugin.sim.kubelet import StandInKubelet
+from fpgaplugin.tasks import background
+from tests.bitstreams.bench import Bench
+from tests.bitstreams.files import OTHER_INTERFACE
+from tests.support.api_server import ApiServer
+from tests.support.names import AF0, REGION
+from tests.support.waiting import eventually
+
+FUNCTION = "fpgaplugin.io/function"
+FME = "dfl-fme.0"
+WITH_REGION = {"resources": {"limits": {REGION: "1"}}}
+
+
+def variables(*functions, interface=INTERFACE):
+    return [
+        {"name": f"FPGA_{name}_{n}", "value": value}
+        for n, function in enumerate(functions, 1)
+        for name, value in (("REGION", interface), ("AFU", function))
+    ]
+
+
+class Site:
+    def __init__(self, bench, kubelet, server, holds, api):
+        self.bench, self.kubelet, self.server, self.holds = bench, kubelet, server, holds
+        self.pre_start = prestart.PreStart(
+            config=bench.config,
+            cache=bench.cache,
+            holds=holds,
+            api=api,
+            programmer=bench.programmer,
+            registry=bench.registry,
+        )
+
+    def admit(self, annotations=None, *, ids=(FME,), resource=REGION, env=(), init=(), **more):
+        """Give the pod default/tenant some devices."""
+        cache = self.bench.cache
+        devices = [find_device(cache.snapshot, resource, id_) for id_ in ids]
+        self.holds.granted(resource, make_grant(cache, devices))
+        self.kubelet.containers["default", "tenant", "main"] = resource, ids
+        metadata = {"namespace": "default", "name": "tenant", "annotations": annotations}
+        spec = {"containers": [{"name": "main", "env": env}], "initContainers": init}
+        spec["nodeName"] = more.pop("node", "here")
+        self.server.put("pods", {"metadata": metadata, "spec": spec, **more})
+
+    def start(self, *ids, resource=REGION):
+        return self.pre_start(resource, ids or [FME])
+
+    async def refuses(self, reason, *ids, resource=REGION):
+        with pytest.raises(AllocationError, match=reason):
+            await self.start(*ids, resource=resource)
+        assert self.bench.ioctls == []
+
+    def functions(self):
+        return [card.functions[0] for card in self.bench.node.cards()]
+
+    async def swap_numbers(self):
+        node, cache = self.bench.node, self.bench.cache
+        first, second = (card.address for card in node.cards())
+        node.unplug(first)
+        node.unplug(second)
+        await eventually(lambda: not cache.snapshot.inventory)
+        node.plug(slot=1)
+        node.plug(slot=0)
+        await eventually(lambda: sum(bool(d.nodes) for d in cache.snapshot.offer.devices()) == 2)
+
+
+@pytest.fixture
+def cdi():
+    return False
+
+
+@pytest.fixture
+async def site(root, node, cdi):
+    node.plug()
+    node.plug()
+    with ApiServer.running(root) as server:
+        async with (
+            StandInKubelet.running(root) as kubelet,
+            Bench.running(node, kubeconfig=server.kubeconfig, node_name="here") as bench,
+            ApiClient(bench.config.value) as api,
+            background() as tasks,
+        ):
+            holds = Holds(bench.cache, root / "pod-resources/kubelet.sock", None, cdi=cdi)
+            tasks.start("holds", holds.run())
+            yield Site(bench, kubelet, server, holds, api)
+
+
+@pytest.mark.parametrize(
+    ("pod", "loaded"),
+    [
+        ({}, NLB0),
+        ({"annotations": {FUNCTION: "nlb3"}}, NLB3),
+        ({"annotations": {FUNCTION: "nlb0", f"{FUNCTION}.main": NLB3}}, NLB3),
+        ({"env": variables(NLB3)}, NLB3),
+        ({"env": variables(NLB3), "annotations": {FUNCTION: "nlb3"}}, NLB3),
+        ({"annotations": {f"{FUNCTION}.i": "nlb3"}, "init": [{"name": "i", **WITH_REGION}]}, NLB3),
+        ({"annotations": {f"{FUNCTION}.i": "nlb3"}, "init": [{"name": "i"}]}, NLB0),
+    ],
+)
+async def test_a_container_gets_what_it_asks_for(site, pod, loaded):
+    site.admit(**pod)
+    await site.start()
+    assert site.functions() == [loaded, NLB0]
+    assert site.bench.count("prestarts_total", result="success") == 1
+
+
+async def test_what_is_in_doubt_is_refused(site):
+    two = {FUNCTION: "nlb3", f"{FUNCTION}.i": "nlb0"}
+    indirect = [*variables(NLB3)[:1], {"name": "FPGA_AFU_1", "valueFrom": {}}]
+    for pod, reason in [
+        ({"annotations": {FUNCTION: "../nlb3.gbs"}}, "has no bitstream"),
+        ({"annotations": {FUNCTION: " "}}, "is empty"),
+        ({"annotations": {f"{FUNCTION}.mian": "nlb3"}}, "one of the pod's containers"),
+        ({"annotations": {f"{FUNCTION}s": "nlb3"}}, "is neither"),
+        ({"annotations": two, "init": [{"name": "i", **WITH_REGION}]}, "i asks for 'nlb0'"),
+        ({"annotations": {FUNCTION: "nlb0"}, "env": variables(NLB3)}, "one function"),
+        ({"env": indirect}, "plain values"),
+        ({"env": variables(NLB3, interface=OTHER_INTERFACE)}, "no such region"),
+        ({"env": variables(NLB3, NLB0)}, "2 functions for 1"),
+        ({"node": "elsewhere"}, "not on node here"),
+        ({"status": {"phase": "Succeeded"}}, "is ending"),
+    ]:
+        site.admit(**pod)
+        await site.refuses(reason)
+
+
+async def test_intels_variables_give_each_region_its_own_function(site):
+    site.admit(ids=[FME, "dfl-fme.1"], env=variables(NLB0, NLB3))
+    await site.start("dfl-fme.1")  # as for an init container that has only that one
+    assert site.functions() == [NLB0, NLB3]
+    await site.start("dfl-fme.1", FME)
+    assert site.bench.ioctls == ["dfl-port.1"]
+
+
+async def test_a_sidecar_has_its_own_device_and_function(site):
+    sidecar = {"name": "side", "restartPolicy": "Always", **WITH_REGION}
+    site.admit({FUNCTION: "nlb0", f"{FUNCTION}.side": "nlb3"}, init=[sidecar])
+    site.kubelet.containers["default", "tenant", "side"] = REGION, ["dfl-fme.1"]
+    await site.start("dfl-fme.1")
+    await site.start()
+    assert site.functions() == [NLB0, NLB3]
+
+
+async def test_with_no_holder_or_no_pod_nothing_is_assumed(site):
+    site.admit()
+    site.server.fail(503)
+    await site.refuses("cannot read what pod default/tenant asks for")
+    site.server.recover()
+    await site.start()
+    site.kubelet.containers["default", "other", "main"] = REGION, [FME]
+    await site.refuses("more than one pod")
+    site.kubelet.containers.clear()
+    await site.refuses("names no pod.*init container")
+    await site.kubelet.stop()
+    await site.refuses("cannot tell which pod")
+    assert site.bench.count("prestarts_total", result="failure") == 4
+
+
+async def test_a_port_that_a_pod_has_under_another_name_is_left_alone(site):
+    site.admit({FUNCTION: "nlb3"})
+    site.kubelet.containers["default", "older", "main"] = AF0, ["dfl-port.0"]
+    await site.refuses("another pod has dfl-port.0")
+    del site.kubelet.containers["default", "older", "main"]  # it may have been force-deleted
+    await site.refuses("another pod has dfl-port.0")
+
+
+async def test_a_call_that_outlives_its_pod_spares_a_successor_of_the_same_name(site, monkeypatch):
+    site.admit({FUNCTION: "nlb3"})
+    ensure = site.bench.programmer.ensure
+
+    def overtaken(*arguments, **more):
+        site.admit({FUNCTION: "nlb0"})
+        return ensure(*arguments, **more)
+
+    monkeypatch.setattr(site.bench.programmer, "ensure", overtaken)
+    await site.refuses("changed hands")
+
+
+async def test_a_retry_after_the_deadline_finds_the_work_done(site, monkeypatch):
+    site.admit({FUNCTION: "nlb3"})
+    site.bench.flowing.clear()
+    first = asyncio.create_task(site.start())
+    await eventually(lambda: site.bench.ioctls)
+    first.cancel()
+    with monkeypatch.context() as patch:
+        patch.setattr(prestart, "DEADLINE", 0.05)
+        with pytest.raises(AllocationError, match="carries on"):
+            await site.start()
+    site.bench.flowing.set()
+    await site.start()
+    assert (site.functions(), site.bench.ioctls) == ([NLB3, NLB0], ["dfl-port.0"])
+
+
+async def test_nodes_that_now_name_another_card_are_not_programmed(site):
+    site.admit({FUNCTION: "nlb3"})
+    await site.swap_numbers()
+    await site.refuses("renumbered")
+
+
+@pytest.mark.parametrize("cdi", [True])
+async def test_a_cdi_grant_is_followed_to_its_card(site):
+    site.kubelet.containers["default", "neighbour", "main"] = REGION, ["dfl-fme.1"]
+    site.admit({FUNCTION: "nlb3"})
+    await site.holds.ask()
+    await site.swap_numbers()
+    await site.start()
+    assert (site.functions(), site.bench.ioctls) == ([NLB3, NLB0], ["dfl-port.1"])
+
+
+async def test_a_change_to_region_devel_does_not_lose_the_request(site):
+    site.admit({FUNCTION: "nlb3"})
+    site.bench.configure(mode=Mode.REGION_DEVEL)
+    await site.start()
+    assert site.functions() == [NLB3, NLB0]
+
+
+async def test_af_mode_checks_and_never_programs(site):
+    site.bench.configure(mode=Mode.AF)
+    site.admit(resource=AF0, ids=["dfl-port.0"])
+    await site.start("dfl-port.0", resource=AF0)
+    assert site.server.requests == []
+    site.bench.configure(functions=(FunctionRule(function="nlb0", namespaces=("team",)),))
+    await site.refuses("not allowed in namespace default", "dfl-port.0", resource=AF0)
+    site.bench.configure(functions=())
+    site.bench.node.program("dfl-port.0", NLB3)
+    await site.refuses("reprogrammed", "dfl-port.0", resource=AF0)
+
+
+async def test_a_card_that_is_handed_out_whole_is_its_workloads_to_program(site):
+    def offered():
+        devices = site.bench.cache.snapshot.offer.devices()
+        return [device for device in devices if device.driver == "xrt" and device.resource]
+
+    site.bench.node.plug("xrt")
+    (device,) = await eventually(offered)
+    await site.start(device.id, resource=device.resource)
+    assert (site.server.requests, site.bench.ioctls) == ([], [])
