@@ -108,7 +108,9 @@ def install(sources: Sources, file: Path, replace: bool) -> None:
     with options.failing_on(ProgrammingError):
         image = Image(file)
         path = install_image(store, image, replace=replace)
-    click.echo(printable(f"{image.header} is installed as {path}"))
+        click.echo(printable(f"{image.header} is installed as {path}"))
+        # Fails if another file answers to the same name, since no pod could then ask for either.
+        store.index().find(str(image.header), image.header.interface_id)
 
 
 @bitstream.command()

@@ -65,6 +65,9 @@ def test_install_keeps_sums_current_and_overwrites_only_when_told(run, root):
     assert installed.read_bytes() == second.read_bytes()
     assert "nlb3" in run("bitstream", "list")
     assert len(sums.read_text().splitlines()) == 2
+    sums.unlink()
+    put(root / "store/rival.gbs", first.read_bytes())
+    assert "ambiguous" in run("bitstream", "install", second, status=1)
 
 
 def test_program_changes_one_port_once(run, root, node, card):
