@@ -178,6 +178,11 @@ def test_a_link_outranks_a_switch():
     assert eight_cards().choose(2, links=[(1, 6)]) == ["1.0", "6.0"]
 
 
+def test_a_connected_chain_beats_a_mesh_that_is_one_card_short():
+    links = [*combinations(range(3), 2), (3, 4), (4, 5), (5, 6)]
+    assert eight_cards().choose(4, links=links) == ["3.0", "4.0", "5.0", "6.0"]
+
+
 def test_a_large_ring_is_followed_between_two_required_cards():
     node = Node()
     for card in range(32):
