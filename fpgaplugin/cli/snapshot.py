@@ -65,4 +65,4 @@ def snapshot(sources: Sources, file: str) -> None:
         output.write(text)
         output.flush()
     with options.failing_on(manifest.ManifestError):  # said now, while the node is at hand
-        manifest.parse(text.encode(), "the snapshot cannot be loaded: it")
+        manifest.parse(text.encode(), "the snapshot just written")

@@ -46,6 +46,7 @@ _LINK = re.compile(
 _SENSOR = re.compile(r".*/(hwmon\d+|sensor\d+|\w+_mgmt)/[^/]+|.*/xmc_\w+")
 _SKIPPED = re.compile(r"power|msi_irqs|link|[id]?perf|net|mtd|statistics|dfl-fme-bridge\..*")
 _MODULES = ("dfl_pci", "intel_fpga_pci", "xocl", "xclmgmt")
+_PADDING = re.compile(rb"\0++(?=\s*\Z)")  # as in a tree that was copied from sysfs
 _DEVNAME = re.compile(r"^DEVNAME=(.+)$", re.MULTILINE)
 
 
@@ -62,7 +63,7 @@ def kept_of(path: str, raw: bytes) -> str | bytes | None:
     """What to record of a file's content; None to leave the file out."""
     if path.endswith("/config"):
         return raw
-    text = raw.decode(errors="replace").rstrip("\0")
+    text = _PADDING.sub(b"", raw).decode(errors="replace")
     if path.endswith("/uevent"):
         return found[0] + "\n" if (found := _DEVNAME.search(text)) else None
     return text

@@ -99,7 +99,7 @@ def _are_names(parts: list[str]) -> bool:
 
 
 def _stays_in_sysfs(link: str, target: str) -> bool:
-    parts = target.rstrip("/").split("/")
+    parts = [part for part in target.rstrip("/").split("/") if part != "."]
     climbs = next((n for n, part in enumerate(parts) if part != ".."), len(parts))
     return link.startswith("/sys/") and climbs <= link.count("/") - 2 and _are_names(parts[climbs:])
 

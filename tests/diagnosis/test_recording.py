@@ -10,7 +10,7 @@ from fpgaplugin.diagnosis.cards import examine_cards
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.diagnosis.survey import survey
 from fpgaplugin.drivers import sysfs
-from fpgaplugin.sim import FAULTS, manifest
+from fpgaplugin.sim import FAULTS, NLB0, manifest
 from fpgaplugin.sim.alveo import ALVEO_FAULTS
 from tests.support.trees import attribute, write
 
@@ -50,6 +50,16 @@ async def test_a_snapshot_says_what_the_node_says(root, node, config, driver, fa
     cards = [node.plug(driver, fault=fault) for fault in (None, *sorted(faults - {"hung"}))]
     for mode in (Mode.AF, Mode.REGION_DEVEL):
         assert len(await replayed(root, config(mode=mode))) == len(cards)
+
+
+async def test_a_tree_that_was_copied_from_sysfs_can_be_recorded(root, node, config):
+    node.plug("opae")
+    port = attribute(node, "afu_id").parent
+    write(port, {"afu_id": NLB0.upper() + "\0" * 4000 + "\n"})
+    (port / "driver").symlink_to(".")
+    (port.parent / "intel-fpga-fme.0/driver").symlink_to(root)
+    assert [device["function_id"] for device in await replayed(root, config())] == [NLB0]
+    assert "u0000" not in (root / "snapshot").read_text()
 
 
 async def test_custom_cards_and_their_iommu_groups_are_recorded(root, node, config, pci_function):
