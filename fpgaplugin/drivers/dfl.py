@@ -70,7 +70,8 @@ def read(probe: Probe, folder: str) -> Card | None:
         return None
     busy = card.region and any(map(_is_busy, card.ports))
     if busy and card.region and (failure := programming_failure(card.region.path)):
-        fault = Fault(Reason.PROGRAMMING, f"the card's latest programming failed ({failure})")
+        detail = f"the card's latest programming failed ({failure}); rebind the PCI driver"
+        fault = Fault(Reason.STUCK, detail)
         ports = tuple(evolve(p, fault=fault) if _is_busy(p) else p for p in card.ports)
         return evolve(card, ports=ports)
     return card

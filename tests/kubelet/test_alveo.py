@@ -200,3 +200,18 @@ async def test_a_rule_applies_and_is_withdrawn_while_the_daemon_runs(root, node,
         configure(root, "")
         await kubelet.until(lambda: kubelet.view.keys() == {AF0})
         assert not (await scrape(daemon)).series("temperature_celsius", card=LOW)
+
+
+async def test_a_held_iommu_group_is_not_offered_again_under_another_address(root, serve):
+    rule = "custom-cards: [{resource: example.com/afu, vendor: 0x8086, device: 0xbccf}]"
+    vfio(root, LOW, 70)
+    vfio(root, HIGH, 70)
+    async with (
+        StandInKubelet.running(root) as kubelet,
+        serve("--config", configure(root, rule)) as daemon,
+    ):
+        await sees(kubelet, "example.com/afu", {LOW: "Healthy"})
+        await kubelet.allocate("example.com/afu", LOW, pod="one")
+        remove(root, LOW)
+        await sees(kubelet, "example.com/afu", {HIGH: "Unhealthy"})
+        await daemon.logged(f"held: a pod has it as {LOW}")
