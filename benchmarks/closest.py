@@ -39,14 +39,19 @@ def rings(devices, length):
     return [(ring[n - 1], ring[n]) for ring in groups for n in range(len(ring))]
 
 
-def median_ms(*arguments):
-    """In processor time, so that a busy machine matters less."""
-    times = []
+def median_ms(devices, links):
+    """By size, for the slower of two questions: with no required devices, and with many.
+
+    It counts processor time, and the questions take turns, so that a busy spell hits all alike.
+    """
+    sizes = SIZES if len(devices) == DEVICES else range(1, len(devices))
+    times = {(size, count): [] for size in sizes for count in (0, size // 2)}
     for _ in range(RUNS):
-        start = time.thread_time()
-        closest(*arguments)
-        times.append(time.thread_time() - start)
-    return statistics.median(times) * 1000
+        for (size, count), samples in times.items():
+            start = time.thread_time()
+            closest(devices, devices[::5][:count], size, links)
+            samples.append((time.thread_time() - start) * 1000)
+    return {size: max(statistics.median(times[size, n]) for n in (0, size // 2)) for size in sizes}
 
 
 def main():
@@ -63,13 +68,7 @@ def main():
     print(f"{'median ms':<30}{'size 4':>8}{'slowest':>9}  at size")
     slowest = 0
     for name, (devices, links) in cases.items():
-        times = {
-            size: max(
-                median_ms(devices, required, size, links)
-                for required in ([], devices[::5][: size // 2])
-            )
-            for size in (SIZES if len(devices) == DEVICES else range(1, len(devices)))
-        }
+        times = median_ms(devices, links)
         size = max(times, key=times.get)
         print(f"{name:<30}{times[4]:>8.1f}{times[size]:>9.1f}  {size}")
         slowest = max(slowest, times[size])

@@ -35,10 +35,11 @@ class LinkChoice:
             sets = {self._required + sum(extra) for extra in extras}
         else:
             nearby = pci.best()
-            sets = {nearby, *(self._grow(start, nearby) for start in self._starts(nearby))}
+            sets = {nearby, *(self._grow(start, nearby) for start in {*self._starts(nearby)})}
         ranks = {chosen: self._rank(chosen) for chosen in sets}
         top = min(ranks.values())
-        return min((chosen for chosen in sets if ranks[chosen] == top), key=pci.cost)
+        tied = [chosen for chosen in sets if ranks[chosen] == top]
+        return tied[0] if len(tied) == 1 else min(tied, key=pci.cost)
 
     def _rank(self, chosen: int) -> tuple[int, int, int]:
         pieces = len(list(self._pieces(chosen)))
@@ -48,8 +49,9 @@ class LinkChoice:
 
     def _around(self, devices: int) -> int:
         found = 0
-        for bit in bits(devices):
-            found |= self._neighbours[bit]
+        while devices:
+            found |= self._neighbours[bit := devices & -devices]
+            devices ^= bit
         return found
 
     def _pieces(self, devices: int) -> Iterator[int]:

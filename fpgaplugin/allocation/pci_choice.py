@@ -15,6 +15,7 @@ A set is a bit mask. The first device has the highest bit, which makes rule 4 "t
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from attrs import define, field
 
@@ -44,7 +45,7 @@ class PciChoice:
         # The lowest bits of a cost hold the set itself, negated.
         unit = [1 << (len(routes) + _DIGIT * digit) for digit in range(2 * len(Level))]
         self._per_leftover = [unit[Level.NUMA_NODE - min(x, Level.NUMA_NODE)] for x in Level]
-        self._per_switch = unit[_SWITCHES_DIGIT]
+        self._per_crossing = [unit[_SWITCHES_DIGIT] if x is Level.SWITCH else 0 for x in Level]
         self._per_pair = unit[_SWITCHES_DIGIT + 1 :]
         self._top = _Group(Level.NODE, (1 << len(routes)) - 1)
         for index, way in enumerate(reversed(routes)):
@@ -65,54 +66,70 @@ class PciChoice:
         total, pending = -chosen, [self._top]
         for group in pending:
             for part in group.parts.values():
-                if taken := (part.members & chosen).bit_count():
-                    total += self._own_cost(part, group.level, taken)
+                if (taken := (part.members & chosen).bit_count()) and not _is_lone(part):
+                    constant, linear, square = self._tariff(part, group.level)
+                    total += constant + taken * (linear + taken * square)
                     pending.append(part)
         return total
 
-    def _own_cost(self, group: _Group, above: Level, taken: int) -> int:
-        """Its pairs are charged as if they met one level up, so it refunds the difference."""
-        level = group.level
-        cost = (group.members.bit_count() - taken) * self._per_leftover[level]
-        if taken > 1:
-            cost -= taken * (taken - 1) // 2 * (self._per_pair[above] - self._per_pair[level])
-        if level is Level.SWITCH:
-            cost += taken * (self._size - taken) * self._per_switch
-        return cost
+    def _tariff(self, group: _Group, above: Level) -> tuple[int, int, int]:
+        """What taking n > 0 from a group adds, as the coefficients of 1, n and n squared.
+
+        It leaves ``free - n`` devices. A switch is crossed by ``n * (size - n)`` pairs. Its own
+        ``n * (n - 1) / 2`` pairs are charged as if they met one level up, so it refunds the rest.
+        """
+        leftover, crossing = self._per_leftover[group.level], self._per_crossing[group.level]
+        refund = (self._per_pair[above] - self._per_pair[group.level]) >> 1
+        linear = self._size * crossing + refund - leftover
+        return group.members.bit_count() * leftover, linear, -crossing - refund
 
     def _cheapest(self, group: _Group, above: Level) -> tuple[int, list[int]]:
         """The fewest devices that the group can give, and the cost of that many and each more."""
-        if group.level is Level.CARD:
-            fixed = group.members & self._required
-            fewest, costs = fixed.bit_count(), [-fixed]
-            for bit in sorted(bits(group.members ^ fixed), reverse=True):
-                costs.append(costs[-1] - bit)
-            fewest, costs = self._feasible(fewest, costs, group.members)
-        else:
+        if _is_lone(group):
+            return (
+                (1, [-group.members])
+                if group.members & self._required
+                else (0, [0, -group.members])
+            )
+        if group.parts:
             first, *others = group.parts.values()
             (fewest, costs), members = self._cheapest(first, group.level), first.members
             for part in others:
                 more, extra = self._cheapest(part, group.level)
                 members |= part.members
-                fewest, costs = self._feasible(fewest + more, _combined(costs, extra), members)
-        for taken in range(max(fewest, 1), fewest + len(costs)):
-            costs[taken - fewest] += self._own_cost(group, above, taken)
-        return fewest, costs
-
-    def _feasible(self, fewest: int, costs: list[int], members: int) -> tuple[int, list[int]]:
-        """Keep the counts that the devices outside ``members`` can bring up to the size."""
-        least = max(fewest, self._size - (self._count - members.bit_count()))
-        return least, costs[least - fewest : self._size - fewest + 1]
-
-
-def _combined(one: list[int], other: list[int]) -> list[int]:
-    """For each total, the cheapest way to split it between two groups."""
-    short, long = (one, other) if len(one) <= len(other) else (other, one)
-    costs = [short[0] + cost for cost in long]
-    for taken, extra in enumerate(short[1:], 1):
-        costs[taken:] = [
-            known if known < (split := extra + cost) else split
-            for known, cost in zip(costs[taken:], long, strict=False)
+                skip, stop = self._feasible(fewest + more, members)
+                fewest, costs = fewest + more + skip, _combined(costs, extra, skip, stop)
+        else:
+            fixed = group.members & self._required
+            optional = sorted(bits(group.members ^ fixed), reverse=True)
+            skip, stop = self._feasible(fixed.bit_count(), group.members)
+            costs = [-chosen for chosen in accumulate(optional, initial=fixed)][skip:stop]
+            fewest = fixed.bit_count() + skip
+        constant, linear, square = self._tariff(group, above)
+        return fewest, [
+            cost + constant + taken * (linear + taken * square) if taken else cost
+            for taken, cost in enumerate(costs, fewest)
         ]
-        costs.append(extra + long[-1])
-    return costs
+
+    def _feasible(self, fewest: int, members: int) -> tuple[int, int]:
+        """The counts past ``fewest`` that devices outside ``members`` can bring to the size."""
+        outside = self._count - members.bit_count()
+        return max(0, self._size - outside - fewest), self._size - fewest + 1
+
+
+def _is_lone(group: _Group) -> bool:
+    """A card with one device adds no cost. Most groups are such, so skipping them saves time."""
+    return not group.parts and group.members.bit_count() == 1
+
+
+def _combined(one: list[int], other: list[int], skip: int, stop: int) -> list[int]:
+    """For each total from ``skip`` up to ``stop``, the cheapest split between two groups."""
+    short, long = (one, other) if len(one) <= len(other) else (other, one)
+    # A first guess at each total, which takes as much as it can from the longer.
+    costs = [short[0] + cost for cost in long] + [cost + long[-1] for cost in short[1:]]
+    for taken, extra in enumerate(short[1:stop], 1):
+        first, last = max(skip, taken), min(stop, taken + len(long) - 1)
+        for total in range(first, last):
+            if (split := extra + long[total - taken]) < costs[total]:
+                costs[total] = split
+    return costs[skip:stop]
