@@ -58,6 +58,7 @@ spec:
         app.kubernetes.io/name: fpgaplugin
         app.kubernetes.io/version: 0.1.0
     spec:
+      serviceAccountName: default
       automountServiceAccountToken: false
       enableServiceLinks: false # a Service named fpgaplugin would set FPGAPLUGIN_* variables
       terminationGracePeriodSeconds: 15

@@ -25,9 +25,8 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- if include "fpgaplugin.needsAPI" . }}
-      serviceAccountName: {{ include "fpgaplugin.serviceAccount" . }}
-      {{- end }}
+      {{- /* Always named: an upgrade that drops the field keeps the old account, which has gone. */}}
+      serviceAccountName: {{ if include "fpgaplugin.needsAPI" . }}{{ include "fpgaplugin.serviceAccount" . }}{{ else }}default{{ end }}
       automountServiceAccountToken: {{ not (empty (include "fpgaplugin.needsAPI" .)) }}
       enableServiceLinks: false # a Service named fpgaplugin would set FPGAPLUGIN_* variables
       terminationGracePeriodSeconds: 15
