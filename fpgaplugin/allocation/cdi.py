@@ -31,6 +31,20 @@ def render(kind: str, devices: Mapping[str, Mapping[str, object]]) -> bytes:
     return json.dumps({"cdiVersion": _VERSION, "kind": kind, "devices": listed}).encode()
 
 
+def write_spec(path: Path, kind: str, devices: Mapping[str, Mapping[str, object]]) -> str | None:
+    """Return what went wrong, if anything did."""
+    try:
+        if devices:
+            write_atomically(path, render(kind, devices))
+        else:  # a spec with no devices is invalid
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        with suppress(OSError):  # no spec is better than one that may name the wrong card
+            path.unlink()
+        return f"cannot write {path}: {error.strerror}"
+    return None
+
+
 def _name(key: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", key)
 
@@ -103,20 +117,12 @@ class CdiSpecs:
                 self.sync()
 
     def _write(self, usable: dict[str, tuple[Node, ...]]) -> None:
+        failing = self._problem is not None
         edits = {name: {"deviceNodes": [*map(self._edit, nodes)]} for name, nodes in usable.items()}
-        try:
-            if edits:
-                write_atomically(self._path, render(KIND, edits))
-            else:  # a spec with no devices is invalid
-                self._path.unlink(missing_ok=True)
-        except OSError as error:
-            with suppress(OSError):  # no spec is better than one that may name the wrong card
-                self._path.unlink()
-            if self._problem is None:
-                self._failed()
-            self._written, self._problem = None, f"cannot write {self._path}: {error.strerror}"
-        else:
-            self._written, self._problem = usable, None
+        self._problem = write_spec(self._path, KIND, edits)
+        self._written = None if self._problem else usable
+        if self._problem and not failing:
+            self._failed()
         self._cache.set_embargo(Fault(Reason.NO_CDI_SPEC, self._problem) if self._problem else None)
 
     def _edit(self, node: Node) -> dict[str, object]:
