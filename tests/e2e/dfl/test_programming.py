@@ -1,0 +1,154 @@
+"""Programming through the real driver's ioctl."""
+
+import asyncio
+import hashlib
+import os
+import random
+from contextlib import contextmanager
+
+import grpc
+import pytest
+from click.testing import CliRunner
+
+from fpgaplugin.cli import fpgaplugin
+from fpgaplugin.sim import NLB0, NLB3
+from fpgaplugin.sim.kubelet import StandInKubelet
+from fpgaplugin.sim.programming import gbs
+from fpgaplugin.wire import device_plugin_pb2 as api
+from tests.bitstreams.files import BAD, HASH_A, OPENCL, OTHER_INTERFACE, fill, put
+from tests.e2e.dfl.plugin import PATIENCE
+from tests.support.api_server import ApiServer
+from tests.support.metrics import scrape
+from tests.support.names import REGION
+from tests.support.waiting import eventually
+
+BODY = random.Random(7).randbytes(20_000)
+
+
+@pytest.fixture
+def flags(root):
+    put(fill(root / "store") / "nlb3.gbs", gbs(NLB3, "nlb3", body=BODY))
+    return f"--bitstream-dir={root}/store", f"--state-dir={root}/state"
+
+
+@pytest.fixture
+def program(root, flags):
+    """The command, in this process: a new one takes many seconds to start on this machine."""
+
+    def run(*arguments, status=0):
+        words = ["program", *map(str, arguments), *flags, f"--plugin-dir={root}/device-plugins"]
+        result = CliRunner().invoke(fpgaplugin, words, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+def of_each_port(cards, key):
+    return [card.port(index)[key] for card in cards for index in card.PORTS]
+
+
+def sha256(function, body):
+    return hashlib.sha256(bytes.fromhex(function) + body).hexdigest()
+
+
+@contextmanager
+def opened(port):
+    node = os.open(f"/dev/{port}", os.O_RDONLY)
+    try:
+        yield
+    finally:
+        os.close(node)
+
+
+def test_one_port_gets_the_payload_once(cards, cli, flags, program):
+    resets = of_each_port(cards, "resets")
+    done = cli("program", cards[1].ports[1], "nlb3", *flags)
+    assert done.returncode == 0, done.stderr
+    assert of_each_port(cards, "afu_id") == [NLB0, NLB0, NLB0, NLB3]
+    assert of_each_port(cards, "resets")[:3] == resets[:3]
+    state = cards[1].port(1)
+    assert state["payload_sha256"] == sha256(NLB3, BODY)
+
+    assert "already" in program(cards[1].ports[1], "nlb3")
+    assert cards[1].port(1) == state
+
+    program(cards[1].ports[1], HASH_A)
+    assert cards[1].port(1)["payload_sha256"] == sha256(OPENCL, HASH_A.encode())
+    assert "already" in program(cards[1].ports[1], HASH_A)
+
+
+async def test_a_refusal_leaves_the_card_untouched(root, cards, program):
+    port, before = cards[0].ports[0], cards[0].port(0)
+    foreign = put(root / "foreign.gbs", gbs(NLB3, "nlb3", interface=OTHER_INTERFACE))
+    assert "incompatible" in await asyncio.to_thread(program, port, foreign, status=1)
+    await asyncio.to_thread(program, port, "nlb3", "--dry-run")
+    async with StandInKubelet.running(root) as kubelet:
+        kubelet.containers["default", "tenant", "main"] = REGION, [cards[0].fme]
+        refusal = await asyncio.to_thread(program, port, "nlb3", status=1)
+    assert "held by default/tenant/main" in refusal
+    assert cards[0].port(0) == before
+
+
+def test_an_open_port_is_not_programmed(cards, program):
+    with opened(cards[0].ports[0]):
+        before = cards[0].port(0)
+        assert "is open in another process" in program(cards[0].ports[0], "nlb3", status=1)
+        assert cards[0].port(0) == before
+
+
+def test_an_image_that_fails_its_crc_reaches_no_second_card(cards, program):
+    cards[0].set(pr_error=2)
+    assert "reconfig CRC error" in program(cards[0].ports[0], "nlb3", status=1)
+    assert "stuck" in program(cards[0].ports[0], "nlb0", status=1)
+    before = cards[1].port(0)
+    assert "held back" in program(cards[1].ports[0], "nlb3", status=1)
+    assert cards[1].port(0) == before
+
+
+async def test_the_daemon_answers_while_it_programs_and_is_killed_safely(root, cards, serve, flags):
+    def start(card):
+        return kubelet.call(REGION, "PreStartContainer", api.DeviceIds(ids=[card.fme]), PATIENCE)
+
+    def ask_for(function, pod):
+        metadata = {"namespace": "default", "name": pod}
+        metadata["annotations"] = {"fpgaplugin.io/function": function}
+        server.put("pods", {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}})
+
+    with ApiServer.running(root) as server:
+        flags = *flags, "--mode=region", f"--kubeconfig={server.kubeconfig}"
+        async with StandInKubelet.running(root) as kubelet:
+            async with serve(*flags) as daemon:
+                await kubelet.until(lambda: len(kubelet.view.get(REGION, ())) == 2, PATIENCE)
+                await kubelet.allocate(REGION, cards[0].fme, pod="first")
+                ask_for("nlb3", "first")
+                await scrape(daemon)  # the first is slow, and must not use up the delay
+                cards[0].set(pr_delay_ms=7000)
+                slow = start(cards[0])
+                await eventually(lambda: cards[0].is_busy(0), PATIENCE)
+                await kubelet.allocate(REGION, cards[1].fme, pod="second")
+                metrics = await scrape(daemon)
+                assert metrics.value("programmings_total", result="success") == 0
+                cards[0].set(pr_delay_ms=0)
+                await slow
+                assert of_each_port(cards, "afu_id") == [NLB3, NLB3, NLB0, NLB0]
+                assert of_each_port(cards, "payload_sha256")[:2] == [sha256(NLB3, BODY)] * 2
+
+                ask_for("bad", "second")
+                cards[1].set(pr_delay_ms=6000, pr_error=2)
+                doomed = start(cards[1])
+                await eventually(lambda: cards[1].is_busy(0), PATIENCE)
+                daemon.process.kill()
+                with pytest.raises((grpc.aio.AioRpcError, asyncio.CancelledError)):
+                    await doomed
+            assert not any("rejected" in line for line in daemon.log)
+
+            await kubelet.until(lambda: not kubelet.view, PATIENCE)
+            async with serve(*flags):
+                await kubelet.until(lambda: len(kubelet.view.get(REGION, ())) == 2, PATIENCE)
+                with pytest.raises(grpc.aio.AioRpcError, match=r"stuck.*reconfig CRC error"):
+                    await start(cards[1])
+                ask_for(BAD, "first")
+                with pytest.raises(grpc.aio.AioRpcError, match=r"held back.*reconfig CRC error"):
+                    await start(cards[0])
+    assert of_each_port(cards, "afu_id")[:2] == [NLB3, NLB3]
