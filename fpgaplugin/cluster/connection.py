@@ -13,7 +13,7 @@ import httpx2
 import lightkube
 import yaml
 from lightkube import generic_resource
-from lightkube.config.models import User
+from lightkube.config.models import Cluster, User
 from lightkube.types import PatchType
 
 from fpgaplugin.cluster.http import cause_of, may_use_proxy, retry_after
@@ -39,6 +39,8 @@ class Connection:
             assert access
             if kubeconfig and master:
                 access.cluster.server = master
+            elif kubeconfig and _is_guessed(access.cluster.server, kubeconfig):
+                raise KeyError("server")
             self._client = lightkube.AsyncClient(
                 access._replace(user=access.user or User()),
                 # Each call has one deadline for all its phases.
@@ -78,6 +80,11 @@ class Connection:
             raise RemoteError(f"{failed}: cannot reach the API server: {cause_of(error)}") from None
         except Exception as error:  # a proxy's page in place of JSON, or a token that has gone
             raise RemoteError(f"{failed}: {printable(cause_of(error))}") from None
+
+
+def _is_guessed(server: str, kubeconfig: Path) -> bool:
+    """For a cluster with no server, lightkube would send the token to a port on localhost."""
+    return server == Cluster().server and server not in kubeconfig.read_text()
 
 
 def _flaw(error: Exception) -> str:

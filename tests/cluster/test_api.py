@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 
@@ -66,6 +67,16 @@ async def test_silence_times_out(api, server):
     assert str(error) == "cannot get nodes/node-1: the API server did not answer in 0.05 s"
 
 
+async def test_a_server_that_is_down_is_a_transient_error(root):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        write_kubeconfig(root / "config", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        async with ApiClient(Config(kubeconfig=root / "config")) as api:
+            error = await failure(api.get(NODE, "node-1"))
+    assert str(error).startswith("cannot get nodes/node-1: cannot reach the API server: ")
+    assert error.transient
+
+
 @pytest.mark.parametrize("status", [200, 302, 502])
 @pytest.mark.parametrize("page", [b"<html>\x1b[2J\n" * 999, b"[1]"], ids=["html", "list"])
 async def test_a_proxys_page_is_one_short_line(api, server, status, page):
@@ -110,6 +121,11 @@ def test_no_credentials_are_looked_for(server, root, monkeypatch):
         ("a: b\ntoken: secret: x", "not valid YAML at line 2$"),
         ("kind: Config", "'clusters' is missing"),
         ("{clusters: [], contexts: []}", "No current context"),
+        (
+            "current-context: a\ncontexts: [{name: a, context: {cluster: a}}]\n"
+            "clusters: [{name: a, cluster: {}}]",
+            "'server' is missing",
+        ),
     ],
 )
 def test_a_bad_kubeconfig_is_named(root, text, said):
