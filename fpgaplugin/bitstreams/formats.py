@@ -4,12 +4,11 @@ A GBS is a signature, JSON metadata and the payload, which alone goes to the car
 file around an ELF file around a gzipped GBS. Nothing here holds more than a chunk in memory.
 """
 
-import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
-from typing import IO, Any, cast
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 from attrs import evolve, frozen
 
@@ -23,9 +22,9 @@ METADATA_LIMIT = 64 * 1024
 NAME_LIMIT = 128
 TOO_LARGE = f"larger than the limit of {SIZE_LIMIT // 2**20} MiB"
 
-_CHUNK = 2**20
+_CHUNK = 2**16
 _AOCX_HASH = re.compile(r"[0-9a-f]{8,64}")
-_GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+_GZIP_MEMBER_LIMIT = 4096
 
 
 @frozen(kw_only=True)
@@ -78,30 +77,55 @@ def _parse_metadata(text: bytes) -> Header:
     raise ValueError("its metadata does not describe exactly one function")
 
 
-def _open_gbs(stream: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
-    start = stream.read(len(GBS_MAGIC) + 4)
+class _Gunzip:
+    """Not ``gzip.GzipFile``, which skips padding and names a byte at a time, for minutes."""
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed = packed
+        self._member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        self._members = 1
+
+    def read(self, size: int) -> bytes:
+        unpacked = b""
+        while len(unpacked) < size:
+            if self._member.eof:
+                data = self._member.unused_data or self._packed.read(_CHUNK)
+                if not data.strip(b"\0"):
+                    break
+                self._member = zlib.decompressobj(16 + zlib.MAX_WBITS)
+                self._members += 1
+            else:
+                data = self._member.unconsumed_tail or self._packed.read(_CHUNK)
+            if not data or self._members > _GZIP_MEMBER_LIMIT:
+                raise ValueError("its compressed GBS is damaged: it has no end")
+            try:
+                unpacked += self._member.decompress(data, size - len(unpacked))
+            except zlib.error as error:
+                raise ValueError(f"its compressed GBS is damaged: {error}") from None
+        return unpacked
+
+
+def _open_gbs(read: Callable[[int], bytes]) -> tuple[Header, Iterator[bytes]]:
+    start = read(len(GBS_MAGIC) + 4)
     if not GBS_MAGIC.startswith(start[: len(GBS_MAGIC)]):
         raise ValueError("it is not a GBS or AOCX bitstream")
     length = int.from_bytes(start[len(GBS_MAGIC) :], "little")
     if length > METADATA_LIMIT:
         raise ValueError(f"its metadata is larger than the limit of {METADATA_LIMIT} bytes")
-    metadata, first = stream.read(length), stream.read(1)
+    metadata, first = read(length), read(1)
     if not first:
         raise ValueError("it is truncated: it ends before its payload")
-    return _parse_metadata(metadata), _chunks(first, stream)
+    return _parse_metadata(metadata), _chunks(first, read)
 
 
-def _chunks(chunk: bytes, stream: IO[bytes]) -> Iterator[bytes]:
+def _chunks(chunk: bytes, read: Callable[[int], bytes]) -> Iterator[bytes]:
     size = 0
     while chunk:
         size += len(chunk)
         if size > SIZE_LIMIT:
             raise ValueError(f"its payload is {TOO_LARGE}")
         yield chunk
-        try:
-            chunk = stream.read(_CHUNK)
-        except _GZIP_ERRORS as error:
-            raise ValueError(f"its compressed GBS is damaged: {error}") from None
+        chunk = read(_CHUNK)
 
 
 def _open_aocx(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
@@ -111,10 +135,7 @@ def _open_aocx(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
         raise ValueError("it is an ELF file, but not an AOCX with a GBS inside")
     label = outer[".acl.rand_hash"].read(NAME_LIMIT) if ".acl.rand_hash" in outer else b""
     digits = label.decode(errors="replace").strip("\0 \t\r\n").lower()
-    try:
-        header, payload = _open_gbs(cast(IO[bytes], gzip.GzipFile(fileobj=inner[".acl.gbs.gz"])))
-    except _GZIP_ERRORS as error:
-        raise ValueError(f"its compressed GBS is damaged: {error}") from None
+    header, payload = _open_gbs(_Gunzip(inner[".acl.gbs.gz"]).read)
     aocx_hash = digits if _AOCX_HASH.fullmatch(digits) else None
     return evolve(header, format="aocx", aocx_hash=aocx_hash), payload
 
@@ -127,4 +148,4 @@ def parse(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
     file.seek(0)
     is_elf = file.read(len(elf.MAGIC)) == elf.MAGIC
     file.seek(0)
-    return _open_aocx(file) if is_elf else _open_gbs(file)
+    return _open_aocx(file) if is_elf else _open_gbs(file.read)

@@ -35,6 +35,13 @@ def test_an_aocx_gives_the_gbs_inside_it(bits):
     assert payload == bytes.fromhex(OPENCL) + HASH_A.encode()
 
 
+def test_a_payload_of_many_chunks_is_unpacked_whole():
+    body = random.Random(7).randbytes(200_000) + bytes(300_000)
+    whole = gbs(NLB3, "nlb3", body=body)
+    packed = gzip.compress(whole[:100]) + gzip.compress(whole[100:]) + bytes(8)
+    assert read(aocx(packed=packed))[1] == bytes.fromhex(NLB3) + body
+
+
 def test_a_name_cannot_act_on_a_terminal():
     assert read(gbs(NLB3, "a\x1b[2Jb"))[0].name == r"a\x1b[2Jb"
 
@@ -55,6 +62,7 @@ def test_a_name_cannot_act_on_a_terminal():
         (aocx()[:-10], "truncated or damaged"),
         (aocx(packed=b"not gzip"), "compressed GBS is damaged"),
         (aocx(packed=gzip.compress(GBS)[:-4]), "compressed GBS is damaged"),
+        (aocx(packed=gzip.compress(b"") * 5000 + gzip.compress(GBS)), "it has no end"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
