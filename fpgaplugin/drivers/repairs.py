@@ -6,7 +6,7 @@ import re
 
 from attrs import evolve, frozen
 
-from fpgaplugin.drivers import candidates, dfl, pci, sysfs
+from fpgaplugin.drivers import candidates, pci, sysfs
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.hardware import Card, Fault, Port, Reason
 
@@ -94,13 +94,13 @@ def fix_for(card: Card, reason: Reason) -> str | None:
 
 
 def _is_idle(fme: str) -> bool:
-    """Whether the card is known not to be loading anything."""
+    """Whether the card has finished its latest programming, and with success."""
     states = [
-        sysfs.label(f"{manager}/state") or ""
+        sysfs.label(f"{manager}/state")
         for device in sysfs.matching(fme, _FME_MANAGER)
         for manager in sysfs.matching(f"{device}/fpga_manager", _MANAGER)
     ]
-    return any(state == "operating" or state.endswith("error") for state in states)
+    return "operating" in states
 
 
 def _judged(port: Port, fme: str) -> Port:
@@ -108,14 +108,13 @@ def _judged(port: Port, fme: str) -> Port:
         return port
     # Asked on both sides, since a programming can begin or end in between.
     if _is_idle(fme) and sysfs.read(f"{port.path}/afu_id") == errno.EBUSY and _is_idle(fme):
-        why = dfl.programming_failure(fme) or "not the latest"
-        detail = f"{port.name} was left disabled by a programming that failed ({why})"
+        detail = f"{port.name} was left disabled by an earlier programming that failed"
         return evolve(port, fault=Fault(Reason.STUCK, detail))
     return port
 
 
 def notice_stuck_ports(card: Card) -> Card:
-    """Tell a stuck port from a busy one in one look, which the daemon does by waiting."""
+    """Find ports whose failure a later programming has hidden. The daemon does it by waiting."""
     if card.region is None:
         return card
     return evolve(card, ports=tuple(_judged(port, card.region.path) for port in card.ports))

@@ -33,8 +33,8 @@ EXPECTED = {
     "dfl-2cards-2ports-numa": (ports(None, None, None, None), regions(None, None)),
     "dfl-2cards-programmed": (OTHER_PORT | {AF3: {"dfl-port.0": None}}, regions(None, None)),
     "dfl-2cards-pr-failed": (
-        OTHER_PORT | {None: {"dfl-port.0": "programming"}},
-        regions(None, None),
+        OTHER_PORT | {None: {"dfl-port.0": "stuck"}},
+        regions("stuck", None),
     ),
     "dfl-2cards-faults": (ports("fatal-error", None), regions("fatal-error", None)),
     "dfl-2cards-dead": (OTHER_PORT | {None: {"dfl-port.0": "dead"}}, regions("dead", None)),
