@@ -7,12 +7,11 @@ is left out, which keeps its containers from starting on another.
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from attrs import evolve
 
-from fpgaplugin.allocation.cdi import render
+from fpgaplugin.allocation.cdi import write_spec
 from fpgaplugin.allocation.grant import AllocationError, Grant
 from fpgaplugin.cache import Device, Inventory, Mode, Policy
 from fpgaplugin.cache.naming import claimed_name
@@ -20,7 +19,6 @@ from fpgaplugin.cache.offer import Restrictions, make_offer
 from fpgaplugin.dra.attributes import loaded_function
 from fpgaplugin.dra.claims import Assignment
 from fpgaplugin.dra.prepared import PreparedClaim
-from fpgaplugin.files import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -97,20 +95,7 @@ class ClaimSpec:
             log.warning("%s", message)
         self._left_out = left_out
         if edits != self._written or (edits and not self._path.exists()):
-            self._write(edits)
-
-    def _write(self, edits: Mapping[str, Mapping[str, object]]) -> None:
-        try:
-            if edits:
-                write_atomically(self._path, render(KIND, edits))
-            else:  # a spec with no devices is invalid
-                self._path.unlink(missing_ok=True)
-        except OSError as error:
-            with suppress(OSError):  # the old one may let a container start on the wrong function
-                self._path.unlink()
-            problem = f"cannot write {self._path}: {error.strerror}"
-            if problem != self.problem:
+            problem = write_spec(self._path, KIND, edits)
+            if problem and problem != self.problem:
                 log.error("%s", problem)
-            self._written, self.problem = None, problem
-        else:
-            self._written, self.problem = edits, None
+            self._written, self.problem = None if problem else edits, problem

@@ -52,7 +52,7 @@ def output_of(cluster, name):
 def test_claims_select_align_and_follow_the_cards(cluster, node, plugin):
     lone, near, beside = (node.plug(slot=slot) for slot in (0, 4, 5))
     plugin.install(api="dra")
-    assert offered(cluster) == {lone: NLB0, near: NLB0, beside: NLB0}
+    eventually(lambda: offered(cluster), {lone: NLB0, near: NLB0, beside: NLB0})
     pod = claiming_pod(cluster, "tenant", example("selected")[0]).wait_unschedulable()
 
     assert output_of(cluster, "aligned") == f"{near},{beside} are mine"
@@ -91,9 +91,8 @@ def test_a_prepared_claim_outlasts_restarts_and_leaves_nothing(cluster, node, pl
     plugin.install(api="dra")
     pod = claiming_pod(cluster, "tenant", example("selected")[0]).wait()
 
-    (before,) = slices(cluster)
+    uid = slices(cluster)[0]["metadata"]["uid"]
     cluster.kubelet("restart", signal="KILL")
-    uid = before["metadata"]["uid"]
     eventually(lambda: [s["metadata"]["uid"] != uid for s in slices(cluster)], [True])
 
     # It comes back to a card that has been renumbered, and to no specs, as after a reboot.
@@ -108,6 +107,13 @@ def test_a_prepared_claim_outlasts_restarts_and_leaves_nothing(cluster, node, pl
     assert usable_nodes(pod) == {"dfl-port.1"}
     assert pod.environment()["FPGA_DEVICE_NODES"] == "/dev/dfl-port.1"
 
+    def registrations():
+        return plugin.samples("fpgaplugin_registrations_total", result="success")[0].value
+
+    before = eventually(registrations)
+    plugin.pod.exec("sh", "-c", "kill -HUP 1")
+    eventually(lambda: registrations() > before)
+
     assert CLAIM_SPEC.exists()
     pod.delete()
     assert not CLAIM_SPEC.exists()
@@ -120,11 +126,11 @@ def test_a_change_of_api_hands_no_port_out_twice(cluster, node, plugin):
     cluster.create_pod("counted", {FUNCTION: 1}).wait()
 
     plugin.install(api="dra")
-    assert offered(cluster) == {claimed: NLB3}
-    assert plugin.faults() == {node.ports(counted)[0]: "held"}
+    eventually(plugin.faults, {node.ports(counted)[0]: "held"})
+    eventually(lambda: offered(cluster), {claimed: NLB3})
     claiming_pod(cluster, "claiming", example("selected")[0]).wait()
 
-    # While it has a pod, and so a token: it may touch only its own node's slices.
+    # With its pod's token, the driver may write only its own node's slices.
     bound = "--bound-object-kind=Pod", f"--bound-object-name={plugin.pod.name}"
     token = kubectl("create", "token", "-n", NAME, NAME, *bound).strip()
 
@@ -139,5 +145,5 @@ def test_a_change_of_api_hands_no_port_out_twice(cluster, node, plugin):
         create_slice("another-node")
 
     plugin.install(cdi=True)
-    assert plugin.faults() == {node.ports(claimed)[0]: "held"}
+    eventually(plugin.faults, {node.ports(claimed)[0]: "held"})
     plugin.install(api="dra")  # without which the claim's pod could not end
