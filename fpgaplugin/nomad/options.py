@@ -5,7 +5,7 @@ import json
 import msgpack
 from attrs import frozen
 
-from fpgaplugin.config import ConfigError, Sources, values
+from fpgaplugin.config import Api, ConfigError, Sources, values
 from fpgaplugin.config.given import Value
 from fpgaplugin.config.settings import SETTINGS
 from fpgaplugin.text import quoted
@@ -77,4 +77,6 @@ def _checked(key: str, option: _Option, given: object) -> str | None:
 def read(packed: bytes) -> Sources:
     """Raises ConfigError. The agent's environment is not a source: it was not written for us."""
     block = _unpack(packed)
-    return Sources({o.flag: _checked(key, o, block.get(key)) for key, o in _OPTIONS.items()})
+    flags = {o.flag: _checked(key, o, block.get(key)) for key, o in _OPTIONS.items()}
+    # The file may be shared with Kubernetes nodes, and DRA has other names for what is held.
+    return Sources(flags | {"api": Api.DEVICE_PLUGIN})
