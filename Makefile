@@ -10,7 +10,9 @@ LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hash
 demo: $(VENV)/.runtime
 	$(BIN)/fpgaplugin demo
 
+# Compiled first, as an installed package is, even where Python is told to write no bytecode.
 test: lint
+	$(BIN)/python -m compileall -q fpgaplugin
 	$(BIN)/pytest -n auto --maxprocesses 4
 
 lint: $(VENV)/.dev
@@ -21,6 +23,7 @@ lint: $(VENV)/.dev
 
 # For example: make bench ARGS="--peer path/to/plugin --chart docs/images/benchmark.svg"
 bench: $(VENV)/.dev
+	$(BIN)/python -m compileall -q fpgaplugin
 	$(BIN)/python -m benchmarks.closest
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 

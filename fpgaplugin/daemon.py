@@ -31,9 +31,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Held ports must be known before the first list, but a kubelet that hangs cannot be waited for.
-_FIRST_HOLDS_TIMEOUT = 1.0
-
 
 class FrontEnd(Protocol):
     @property
@@ -97,7 +94,7 @@ class Daemon:
             sensors = stack.enter_context(closing(Sensors()))
             tasks = await stack.enter_async_context(background())
 
-            await self._holds.refresh(_FIRST_HOLDS_TIMEOUT)
+            await self._holds.catch_up()
             self._front_end = self._make_front_end(tasks)
             # First, so that it is also the first to hear of each change.
             tasks.start("front end", self._front_end.run())

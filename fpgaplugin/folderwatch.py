@@ -55,48 +55,45 @@ class FolderWatch(events.FileSystemEventHandler):
             self._wanted.append(events.FileClosedNoWriteEvent)
         self._loop = asyncio.get_running_loop()
         self._gone = Nudge()
-        self._observer: InotifyObserver | None = None
+        self._observer = InotifyObserver()
+        self.active = False
         self._path = ""
         self._identity: tuple[int, int] | None = None
         self._warned = False
 
-    @property
-    def active(self) -> bool:
-        return self._observer is not None
-
     async def run(self) -> None:
+        # One observer throughout: each that fails to start a watch keeps its inotify instance.
+        self._observer.start()
         try:
             while True:
-                if self._identity != identity(self._folder):
+                if self._identity != _identity(self._folder):
                     self._stop()
                 if not self.active:
                     self._start()
                     self._changed(None)
                 await self._gone.wait(_VERIFY_INTERVAL if self.active else _RETRY_INTERVAL)
         finally:
-            self._stop()
+            self.active = False
+            self._observer.stop()
+            self._observer.join()
 
     def _start(self) -> None:
-        self._identity = identity(self._folder)
+        self._identity = _identity(self._folder)
         if self._identity is None:
             return
         self._path = os.path.realpath(self._folder)
-        observer = InotifyObserver()
         try:
-            observer.schedule(self, self._path, event_filter=self._wanted)
-            observer.start()
+            self._observer.schedule(self, self._path, event_filter=self._wanted)
         except OSError as error:
             if not self._warned and not isinstance(error, FileNotFoundError):
                 self._warned = True
                 log.warning("cannot watch %s (%s); polling it instead", self._folder, error)
         else:
-            self._observer = observer
+            self.active = True
 
     def _stop(self) -> None:
-        if self._observer:
-            self._observer.stop()
-            self._observer.join()
-            self._observer = None
+        self._observer.unschedule_all()
+        self.active = False
 
     def _folder_deleted(self) -> None:
         # A new folder may get the old one's inode, so comparing identities would not notice.
@@ -118,7 +115,7 @@ class FolderWatch(events.FileSystemEventHandler):
                     call_from_thread(self._loop, self._changed, name)
 
 
-def identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: Path) -> tuple[int, int] | None:
     """Tell a file from another that later takes its name. None if there is none."""
     try:
         status = os.stat(path)

@@ -8,6 +8,7 @@ https://github.com/cncf-tags/container-device-interface/blob/main/SPEC.md
 """
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -101,7 +102,7 @@ class CdiSpecs:
 
     def names_for(self, grant: Grant) -> list[str]:
         """The CDI devices of a grant, once it is sure that the runtime will find them."""
-        if not self._path.exists():
+        if not os.path.exists(self._path):
             self._covers = self._written = None
         self.sync()
         if self._problem:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from pathlib import Path
 
@@ -20,6 +21,8 @@ _EAGER_INTERVAL = 1.0
 _RESTING_INTERVAL = 5.0
 # A burst of changes or grants costs the kubelet one question.
 _MINIMUM_INTERVAL = 0.1
+# A kubelet that hangs cannot be waited for.
+_CATCH_UP_TIMEOUT = 1.0
 
 
 class Holds:
@@ -32,11 +35,16 @@ class Holds:
         self._api = PodResources(socket) if socket else None
         self._store = HoldStore(state_dir) if state_dir else None
         self._wake = Nudge()
-        self._enforcing = socket is not None and socket.exists()
         #: Whether the latest question was answered; None before the first, and if the API is off.
         self.answering: bool | None = None
         self.store_problem: str | None = None
         self.ledger = Ledger(time.monotonic, cdi=cdi, holds=self._load())
+        # Stored holds show that the API was in use, so a missing socket is a kubelet that is down.
+        self._enforcing = socket is not None and (
+            os.path.exists(socket) or (bool(self.ledger.holds) and os.path.isdir(socket.parent))
+        )
+        self._catching_up = asyncio.Lock()
+        self._caught_up_at = 0.0
         #: The holds that are enforced.
         self.current: Latest[frozenset[Hold]] = Latest(frozenset())
 
@@ -78,6 +86,14 @@ class Holds:
         except PodResourcesError:
             return False
         return True
+
+    async def catch_up(self) -> None:
+        """Call this before registering: a kubelet that was down may know of other holds."""
+        called_at = time.monotonic()
+        async with self._catching_up:  # every resource calls at once, and one question serves all
+            if not self.answering and self._caught_up_at < called_at:
+                await self.refresh(_CATCH_UP_TIMEOUT)
+                self._caught_up_at = time.monotonic()
 
     async def run(self) -> None:
         if self._api is None:

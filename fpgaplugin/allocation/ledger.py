@@ -95,7 +95,9 @@ class Ledger:
         named = ports_by_name(inventory) if loose else {}
         for entry in loose:
             if keys := named.get(entry.hold.device_id):
-                ports = (p for card in inventory.values() for p in card.ports if p.key in keys)
+                ports = [p for card in inventory.values() for p in card.ports if p.key in keys]
+                if any(port.fault and port.index is None for port in ports):
+                    continue  # its key is a stand-in until it can tell its number
                 nodes = {node.name for port in ports for node in port.nodes if not node.shared}
                 entry.hold = evolve(
                     entry.hold, ports=keys, nodes=frozenset(() if self._cdi else nodes)

@@ -46,8 +46,12 @@ class PodResources:
         }
 
     async def _list(self, timeout: float) -> api.Pods:
-        if not self.socket.exists():
-            raise PodResourcesError(f"there is no socket at {self.socket}")
+        try:
+            self.socket.stat()
+        except FileNotFoundError:
+            raise PodResourcesError(f"there is no socket at {self.socket}") from None
+        except OSError as error:
+            raise PodResourcesError(f"cannot reach {self.socket}: {error.strerror}") from None
         channel = self._channel = self._channel or rpc.channel(self.socket)
         list_pods = rpc.caller(channel, SERVICE, "List")
         try:

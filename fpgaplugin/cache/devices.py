@@ -107,13 +107,15 @@ def _region_device(card: Card, policy: Policy) -> Device:
         no_fme = Fault(Reason.NO_REGION, "it has no FME, so only af mode can offer it")
         return evolve(device, fault=_first(card.fault, no_fme))
     # Being programmed is what a region is for.
-    faults = [p.fault for p in card.ports if p.fault and p.fault.reason is not Reason.PROGRAMMING]
+    busy = Reason.PROGRAMMING if card.region.interface_id else None
+    found = card.region.fault, *(port.fault for port in card.ports)
+    faults = [fault for fault in found if fault and fault.reason is not busy]
     interface_id = card.region.interface_id if card.ports else None
     return evolve(
         device,
         id=card.region.name,
         resource=interface_id and naming.region_resource(policy.naming, interface_id),
-        fault=_first(card.fault, card.region.fault, *faults, device.fault),
+        fault=_first(card.fault, *faults, device.fault),
     )
 
 

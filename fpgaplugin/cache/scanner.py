@@ -8,7 +8,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from attrs import define, frozen
@@ -94,11 +94,11 @@ class Scanner:
     @property
     def settled(self) -> bool:
         """Whether every entry has been read at least once."""
-        return all(entry.seen for entry, _ in self._reads.values())
+        return all(entry.seen for _, entry in self._awaited())
 
     @property
     def next_due(self) -> float:
-        started = (r.started for r, (entry, _) in self._reads.items() if not entry.hung)
+        started = (read.started for read, _ in self._awaited())
         hung = min(filter(None, started), default=math.inf) + HUNG_AFTER
         return min(hung, self._tracker.next_due, *self._busy.values())
 
@@ -162,15 +162,20 @@ class Scanner:
     def give_up(self, started_before: float) -> bool:
         """Call the cards hung whose reads began before this time. Return whether there are any."""
         changed = False
-        for read, (entry, _) in self._reads.items():
-            overdue = read.started is not None and read.started <= started_before
-            if overdue and not entry.hung and self._is_listed(entry):
+        for read, entry in self._awaited():
+            if read.started is not None and read.started <= started_before:
                 entry.hung = True
                 self._scanned(time.monotonic() - started_before, True)
                 changed |= self._fail(
                     entry, Fault(Reason.HUNG, "a read from sysfs does not return")
                 )
         return changed
+
+    def _awaited(self) -> Iterator[tuple[Read[_Look | None], _Entry]]:
+        """The reads under way, less those that are hung or whose entry has gone."""
+        for read, (entry, _) in self._reads.items():
+            if not entry.hung and self._is_listed(entry):
+                yield read, entry
 
     def _is_listed(self, entry: _Entry) -> bool:
         return self._entries[entry.folder].get(entry.name) is entry
@@ -244,7 +249,7 @@ class Scanner:
         # Any part of a card that is not whole may be the next to change.
         entry.seen, entry.probe = True, read.result.probe if sound else None
         self._index(entry, frozenset({entry.name, *(_words(card) if card else ())}))
-        changed = self._tracker.observe(entry, card)
+        changed = self._tracker.observe(entry, card, read.result.probe.not_ruled_out)
         judged = self._tracker.card(entry)
         if judged and any(p.fault and p.fault.reason is Reason.PROGRAMMING for p in judged.ports):
             self._busy[entry] = time.monotonic() + _BUSY_RETRY

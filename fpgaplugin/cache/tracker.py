@@ -6,7 +6,7 @@
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 
 from attrs import define, evolve, field
 
@@ -127,8 +127,11 @@ class Tracker:
     def card(self, key: Hashable) -> Card | None:
         return self._judged.get(key)
 
-    def observe(self, key: Hashable, card: Card | None) -> bool:
-        """Take in a read, None if there is no card any more. Return whether anything changed."""
+    def observe(self, key: Hashable, card: Card | None, unsure: Collection[Fault] = ()) -> bool:
+        """Take in a read, None if there is no card any more. Return whether anything changed.
+
+        A fault that the card had, and of which this read is ``unsure``, stands.
+        """
         if card is None:
             self._memories.pop(key, None)
             self._due.pop(key, None)
@@ -137,6 +140,8 @@ class Tracker:
         if memory is None or memory.card.id != card.id:
             self._memories[key] = _Memory(card)
         else:
+            if card.fault is None and memory.card.fault in unsure:
+                card = evolve(card, fault=memory.card.fault)
             memory.card = _recall(card, memory.card)
         return self._judge(key)
 

@@ -4,12 +4,14 @@ They work through the state folder, which the daemon watches, so they need no da
 """
 
 import asyncio
+import os
 import time
 
 import click
 
 from fpgaplugin.allocation.ledger import Ledger
 from fpgaplugin.allocation.pod_resources import PodResources, PodResourcesError
+from fpgaplugin.cache import Reason
 from fpgaplugin.cli import options
 from fpgaplugin.config import Config, ConfigError, Sources, values
 from fpgaplugin.config.given import Value
@@ -21,6 +23,7 @@ from fpgaplugin.text import printable
 _DRAIN_INTERVAL = 1.0
 # More than one, since the kubelet answers empty for a second after it restarts.
 _CLEAR_ANSWERS = 3
+_UNREAD = (Reason.HUNG, Reason.UNREADABLE)
 
 _card = click.argument("card")
 _reason = click.option("--reason", default="", help="Shown to whoever wonders why it is out.")
@@ -98,8 +101,13 @@ def _holders(ledger: Ledger, node: Survey, card_id: str) -> list[str]:
 
 
 async def _wait_until_free(config: Config, node: Survey, card_id: str, timeout: float) -> None:
-    if config.pod_resources is None or not config.pod_resources.parent.is_dir():
+    if config.pod_resources is None or not os.path.isdir(config.pod_resources.parent):
         raise click.ClickException(f"cannot tell who holds {card_id}: {node.pod_resources_problem}")
+    card = node.inventory.get(card_id)
+    if card and not card.ports and card.fault and card.fault.reason in _UNREAD:
+        raise click.ClickException(
+            f"cannot tell who holds {card_id}, since its ports cannot be listed ({card.fault})"
+        )
     api, ledger = PodResources(config.pod_resources), stored_ledger(config)
     deadline, clear, said = time.monotonic() + timeout, 0, None
     try:

@@ -57,6 +57,8 @@ class _Builder:
             self._count += size
         elif isinstance(event, yaml.ScalarEvent):
             value = Value(where, None if event.value in _NULLS else event.value)
+            # A long value costs more than a short one, and one with commas may be a list.
+            self._count += len(event.value) // 64 + event.value.count(",")
         elif isinstance(event, yaml.SequenceStartEvent):
             value = Value(where, list(self._children(depth)))
         else:
@@ -102,6 +104,8 @@ def load(content: bytes, name: str) -> Value:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise ConfigError(f"{name}, line {line}: has a character that is not text") from None
+    except (ValueError, OverflowError) as error:  # an escape that names no character
+        raise ConfigError(f"{name}: not valid YAML: {error}") from None
     if len(documents) > 1:
         raise documents[1].error("a second document; the file must hold one")
     return documents[0] if documents else Value(name, {})

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 
 from attrs import evolve
 
@@ -27,6 +28,7 @@ class LiveConfig(Latest[Config]):
         self._content: bytes | str | None = sources.read_file()
         self._overrides: dict[str, object] = {}
         self._wake = Nudge()
+        self._finished = False
         #: False while the file is bad.
         self.is_current = True
         super().__init__(sources.combine(self._content))
@@ -37,6 +39,12 @@ class LiveConfig(Latest[Config]):
         self.set(evolve(self.value, **settings))  # type: ignore[arg-type]
 
     def reload(self) -> None:
+        self._finished = True
+        self._wake()
+
+    def _folder_changed(self, name: str | None) -> None:
+        file = self._sources.file
+        self._finished |= file is not None and (name == file.name or os.path.islink(file))
         self._wake()
 
     async def run(self) -> None:
@@ -45,11 +53,14 @@ class LiveConfig(Latest[Config]):
             return
         async with background() as tasks:
             # The folder, not the file: a ConfigMap changes by swapping a link beside it.
-            watch = FolderWatch(file.parent, lambda _: self._wake(), closes=file.name.__eq__)
+            watch = FolderWatch(file.parent, self._folder_changed, closes=file.name.__eq__)
             tasks.start("config watch", watch.run())
             while True:
                 await self._wake.wait(_RECHECK_INTERVAL)
-                if (content := self._read()) != self._content:
+                finished, self._finished = self._finished or not watch.active, False
+                content = self._read()
+                # `generate > file` can leave it empty for long, and open all that time.
+                if content != self._content and (content != b"" or finished):
                     await asyncio.sleep(_SETTLE)
                     if self._read() == content:
                         await self._take(content)
@@ -69,9 +80,10 @@ class LiveConfig(Latest[Config]):
             if isinstance(content, str):
                 raise ConfigError(content)
             wanted = await asyncio.to_thread(self._sources.combine, content)
-        except ConfigError as error:
+        except Exception as error:  # whatever is in a file, it must not stop a running daemon
             self.is_current = False
-            log.error("keeping the last good config: %s", error)
+            unforeseen = not isinstance(error, ConfigError)
+            log.error("keeping the last good config: %s", error, exc_info=unforeseen)
             return
         self.is_current = True
         changes = {}

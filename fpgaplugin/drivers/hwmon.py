@@ -92,9 +92,16 @@ def watch_temperature(
     if not limits:
         return None
     limit = min(limits)
-    if probe.watch(path, lambda text: (sysfs.as_number(text) or 0) / scale >= limit):
-        return Fault(Reason.OVERHEATED, f"{sensor} has reached its limit of {limit:g} °C")
-    return None
+    fault = Fault(Reason.OVERHEATED, f"{sensor} has reached its limit of {limit:g} °C")
+
+    def is_hot(text: sysfs.Attribute) -> bool | None:
+        value = sysfs.as_number(text)
+        return None if value is None else value / scale >= limit
+
+    # No answer is no fault in itself: a board may list sensors that are not fitted.
+    if (hot := probe.watch(path, is_hot)) is None:
+        probe.not_ruled_out.add(fault)
+    return fault if hot else None
 
 
 def watch_temperatures(probe: Probe, folder: str) -> Fault | None:

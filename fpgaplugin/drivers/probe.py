@@ -8,7 +8,7 @@ from typing import TypeVar
 from attrs import field, frozen
 
 from fpgaplugin.drivers import sysfs
-from fpgaplugin.hardware import Node
+from fpgaplugin.hardware import Fault, Node
 
 T = TypeVar("T")
 
@@ -49,6 +49,8 @@ class Probe:
 
     def __init__(self, discovery: Discovery) -> None:
         self.discovery = discovery
+        #: Faults that the card may have, since the file that would tell could not be read.
+        self.not_ruled_out: set[Fault] = set()
         self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
         self._conditions: list[Callable[[], bool]] = []
 

@@ -34,8 +34,9 @@ _FIRST_RETRY, _LAST_RETRY = 0.002, 5.0
 _STEADY_AFTER = 1.0
 _RIVAL_CHECK_INTERVAL = 1.0
 _STOP_GRACE = 0.5
-# The kubelet keeps the old stream open when a resource registers again.
-_STREAM_LIMIT = 4
+# The kubelet keeps the old stream open when a resource registers again, and to end one
+# would have it withdraw the resource. So past this many, a SIGHUP no longer adds another.
+_STREAM_LIMIT = 64
 
 
 class PluginServer:
@@ -88,8 +89,9 @@ class PluginServer:
         self._wake()
 
     def register_again(self) -> None:
-        self._register_again = True
-        self.check_kubelet()
+        if not (self.ready and self._service and len(self._service.streams) >= _STREAM_LIMIT):
+            self._register_again = True
+            self.check_kubelet()
 
     def check_kubelet(self) -> None:
         self._retry, self._retry_at = _FIRST_RETRY, 0.0
@@ -138,10 +140,9 @@ class PluginServer:
 
     async def _attach(self) -> None:
         self._register_again = False
-        if self._service and len(self._service.streams) >= _STREAM_LIMIT:
-            await self._stop()
         try:
             service = self._service or await self._start()
+            await self._allocator.holds.catch_up()
             stream = service.streams_opened + 1
             self._registered_with = fingerprint(self._kubelet)
             await self._register()

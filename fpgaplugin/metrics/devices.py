@@ -8,6 +8,7 @@ from prometheus_client import Metric
 from fpgaplugin.allocation.ledger import Holder
 from fpgaplugin.cache import Device, Inventory, Offer
 from fpgaplugin.state.cards import CardState
+from fpgaplugin.text import printable
 
 Labels = Mapping[str, object]
 
@@ -20,7 +21,11 @@ def family(
     sample_name = f"{name}_total" if kind == "counter" else name
     seen = set()
     for labels, value in samples:
-        given = {label: str(content) for label, content in labels.items() if content is not None}
+        given = {
+            label: printable(str(content))
+            for label, content in labels.items()
+            if content is not None
+        }
         if (series := tuple(given.items())) not in seen:
             seen.add(series)
             metric.add_sample(sample_name, given, value)

@@ -101,7 +101,12 @@ class Endpoint:
             return _response(http, HTTPStatus.NOT_FOUND)
         if request.method not in (b"GET", b"HEAD"):
             return _response(http, HTTPStatus.METHOD_NOT_ALLOWED)
-        return _response(http, *await route(), head=request.method == b"HEAD")
+        try:
+            status, body = await route()
+        except Exception:  # a scrape that fails is no reason to stop serving devices
+            log.exception("cannot answer a request")
+            return _response(http, HTTPStatus.INTERNAL_SERVER_ERROR)
+        return _response(http, status, body, head=request.method == b"HEAD")
 
 
 def _response(

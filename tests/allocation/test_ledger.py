@@ -84,3 +84,14 @@ def test_holds_are_stored_replaced_and_deleted(root):
     for holds in ({first}, {moved}, set()):
         store.save(holds)
         assert HoldStore(root).load() == holds
+
+
+def test_a_hold_is_not_tied_to_a_port_that_cannot_tell_its_number(root, node, clock):
+    card, ledger = node.plug(fault="dead"), Ledger(clock, cdi=False)
+    ledger.answered(LISTED)
+    ledger.pin(look(root).inventory)
+
+    node.heal(card)
+    ledger.pin(look(root).inventory)
+
+    assert [hold.ports for hold in ledger.holds] == [{PORT}]

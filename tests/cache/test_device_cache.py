@@ -1,12 +1,15 @@
 import asyncio
+import math
 import os
 import shutil
 import threading
+import time
 
 import pytest
 
 from fpgaplugin import drivers
 from fpgaplugin.cache import DeviceCache, Observer, Policy, Sensors, scanner
+from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.sim import NLB3, SimulatedNode
 from tests.support.names import AF0, AF3, REGION
 from tests.support.trees import attribute, discovery, summary, write
@@ -251,3 +254,46 @@ async def test_a_sensor_that_blocks_costs_only_those_after_it(root, node):
     )
     assert "temp1" in {reading.sensor for reading in first[slow].readings}
     assert second[slow].readings == ()
+
+
+async def test_a_hung_card_that_leaves_is_no_longer_waited_for(root, node):
+    node.plug("opae", fault="hung")
+    wake = asyncio.Event()
+    reader = scanner.Scanner(discovery(root), Tracker(time.monotonic, 0), wake.set, print)
+    reader.advance()
+    await eventually(lambda: reader.next_due < math.inf and wake.is_set())
+
+    (node.sysfs / "class/fpga/intel-fpga-dev.0").unlink()
+    reader.hint([], arrival=True)
+
+    await eventually(lambda: (reader.advance(), reader.next_due)[1] == math.inf)
+    assert reader.settled
+    reader.close()
+    node.heal("intel-fpga-port.0")
+
+
+async def test_a_hot_card_whose_sensor_falls_silent_stays_out(root, node):
+    node.plug(fault="hot"), node.plug()
+    hot, cool = (attribute(node, f"hwmon{n}/temp1_input") for n in (0, 2))
+    counts = Counts()
+    async with cache_of(root, 0.01, counts) as cache:
+        await until(cache, {AF0: {"dfl-port.0": "overheated", "dfl-port.1": None}})
+        before = cache.snapshot
+        hot.write_text("!EIO"), cool.write_text("!EIO")
+        scans = counts.scans
+        await eventually(lambda: counts.scans > scans + 10)
+        assert cache.snapshot is before
+
+        hot.write_text("50000")
+        await until(cache, {AF0: {"dfl-port.0": None, "dfl-port.1": None}})
+
+
+async def test_a_busy_interface_id_withdraws_no_region(root, node):
+    card = node.plug("opae")
+    async with cache_of(root, 0.01, mode="region") as cache:
+        await until(cache, {REGION: {"intel-fpga-fme.0": None}})
+        write(root, {"busy": "!EBUSY"})
+        (root / "busy").replace(attribute(node, "interface_id"))
+
+        await eventually(lambda: cache.snapshot.inventory[card].region.fault)
+        assert summary(cache.snapshot.offer) == {REGION: {"intel-fpga-fme.0": None}}

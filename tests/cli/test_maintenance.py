@@ -154,3 +154,19 @@ def test_the_card_has_to_be_named_clearly(node, cli, state, name, message):
     done = cli("cordon", name, state)
 
     assert (done.returncode, message in done.stderr, FIRST in done.stderr) == (2, True, True)
+
+
+async def test_drain_cannot_vouch_for_a_card_that_does_not_answer(root, node, run):
+    node.plug(fault="hung")
+    async with StandInKubelet.running(root) as kubelet:
+        kubelet.containers["team", "trainer", "main"] = AF0, ["dfl-port.0"]
+
+        done = await run("drain", FIRST)
+
+    assert (done.returncode, "its ports cannot be listed" in done.stderr) == (1, True)
+
+
+async def test_a_file_name_that_is_not_text_breaks_no_scrape(root, serve, state):
+    write(root, {"state/cordons/\udcff.json": "{}"})
+    async with serve(state) as daemon:
+        assert (await scrape(daemon)).value("card_cordoned") == 1

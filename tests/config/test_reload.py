@@ -1,10 +1,13 @@
 import signal
 
+from fpgaplugin.config import Sources, live
 from fpgaplugin.sim import NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
+from fpgaplugin.tasks import background
 from tests.support.metrics import until_metric
 from tests.support.names import AF0, AF3
 from tests.support.trees import write
+from tests.support.waiting import eventually
 
 ALIAS = f"aliases: {{name: example.com/nlb3, function: {NLB3}}}\n"
 
@@ -71,3 +74,21 @@ async def test_sighup_reloads_a_file_that_no_watch_sees(root, node, serve):
         daemon.process.send_signal(signal.SIGHUP)
 
         await kubelet.until(lambda: not kubelet.view)
+
+
+async def test_a_file_that_is_still_being_written_is_not_taken_for_empty(root, monkeypatch):
+    monkeypatch.setattr(live, "_RECHECK_INTERVAL", 0.001)
+    monkeypatch.setattr(live, "_SETTLE", 0)
+    write(root, {"config.yaml": "ignore: x"})
+    config, reads = live.LiveConfig(Sources({"config": str(root / "config.yaml")})), []
+    read = config._read
+    monkeypatch.setattr(config, "_read", lambda: reads.append(1) or read())
+    async with background() as tasks:
+        tasks.start("config", config.run())
+        await eventually(lambda: len(reads) > 2)
+        with (root / "config.yaml").open("w"):
+            reads.clear()
+            await eventually(lambda: len(reads) > 20)
+            assert config.value.ignore == ("x",)
+
+        await eventually(lambda: config.value.ignore == ())

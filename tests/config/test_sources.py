@@ -134,6 +134,8 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("custom-cards: {resource: a.com/b, vendor: 1}", "custom-cards: device is required"),
         ("links: [[01:00.0]]", "a link is a pair"),
         ('node-name: "a\\e[2J"', "node-name: 'a\\x1b[2J' is not valid"),
+        ('ignore: "\\U00110000"', "not valid YAML"),
+        pytest.param(f"ignore: [&a '{'a,' * 9000}'{', *a' * 9000}]", "more than", id="comma-bomb"),
         pytest.param(BOMB, "more than 20000 values", id="alias-bomb"),
         pytest.param("a: " + "[" * 100_000, "nested more than 8 deep", id="nesting"),
         pytest.param("#" * 200_000, "larger than the limit of 128 KiB", id="size"),

@@ -3,6 +3,10 @@
 import json
 import sys
 
+import pytest
+
+from fpgaplugin.allocation.hold_store import HoldStore
+from fpgaplugin.cache import Hold
 from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.support.metrics import scrape, until_metric
@@ -43,7 +47,7 @@ async def test_a_held_port_that_is_reprogrammed_is_not_free_until_its_pod_goes(r
 
         await kubelet.until(lambda: AF3 in kubelet.view)
         await until_metric(
-            daemon, "device_holder", 1, holder_pod='quote"and\nnewline', resource=AF3
+            daemon, "device_holder", 1, holder_pod=r'quote"and\nnewline', resource=AF3
         )
         assert (await scrape(daemon)).value("device_healthy", reason="held") == 0
         assert seen == {(AF3, "Unhealthy")}
@@ -156,3 +160,24 @@ async def test_nothing_is_healthy_while_the_spec_cannot_be_written(root, node, s
 
         await kubelet.until(lambda: seen[-1] == "Healthy")
         assert cdi_nodes(root)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+async def test_a_hold_is_known_in_the_first_list_to_a_kubelet_that_comes_late(
+    root, node, serve, stored
+):
+    node.plug(function=NLB3)
+    write(root, {"pod-resources": None})
+    seen = []
+    async with StandInKubelet.running(root, started=False) as kubelet:
+        kubelet.on_list = lambda _, listed: seen.extend(d.health for d in listed.devices)
+        if stored:
+            HoldStore(root).save({Hold(resource=AF0, device_id="dfl-port.0", ports=frozenset("x"))})
+        else:
+            kubelet.containers["default", "old", "main"] = AF0, ["dfl-port.0"]
+        async with serve("--state-dir", root) as daemon:
+            await daemon.logged("no hold ends" if stored else "not guarded")
+            await kubelet.start()
+            await kubelet.until(lambda: seen)
+
+    assert seen[0] == "Unhealthy"

@@ -152,6 +152,13 @@ async def test_sighup_rescans_and_registers_again(root, node, serve):
         await kubelet.until(lambda: AF3 in kubelet.view and kubelet.registrations >= 3)
         await kubelet.until(lambda: kubelet.view[AF0] == {"dfl-port.0": "Healthy"})
 
+        bound = {name: (kubelet.plugin_dir / name).stat().st_mtime_ns for name in sockets(kubelet)}
+        for _ in range(6):
+            expected = kubelet.registrations + 2
+            daemon.process.send_signal(signal.SIGHUP)
+            await kubelet.until(lambda: kubelet.registrations >= expected)  # noqa: B023
+        assert {name: (kubelet.plugin_dir / name).stat().st_mtime_ns for name in bound} == bound
+
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT])
 async def test_a_signal_ends_it_cleanly_despite_a_hung_card(root, node, serve, number):

@@ -1,9 +1,11 @@
 """What crashes or silences other plugins."""
 
 import asyncio
+import os
 import shutil
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -158,8 +160,9 @@ async def test_programming_never_withdraws_a_region(root, node, serve):
     assert lists == [["Healthy"], ["Healthy", "Healthy"]]
 
 
-async def test_no_inotify_instances_left(root, node, serve):
-    command = in_namespace("echo 0 > /proc/sys/user/max_inotify_instances")
+@pytest.mark.parametrize("exhausted", ["instances", "watches"])
+async def test_no_inotify_left(root, node, serve, exhausted):
+    command = in_namespace(f"echo 0 > /proc/sys/user/max_inotify_{exhausted}")
     async with StandInKubelet.running(root) as kubelet, serve(command=command) as daemon:
         await daemon.logged("no FPGA")
         node.plug()
@@ -170,6 +173,8 @@ async def test_no_inotify_instances_left(root, node, serve):
             await served_anew(kubelet, registrations)
 
         assert sum(f"cannot watch {node.dev} " in line for line in daemon.log) == 1
+        descriptors = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+        assert sum("inotify" in os.path.realpath(fd) for fd in descriptors) <= 2
 
 
 async def test_a_socket_path_too_long_for_the_name(root, node):
