@@ -12,7 +12,6 @@ from fpgaplugin.wire.sockets import PluginSocket
 log = logging.getLogger(__name__)
 
 _RETRY_INTERVAL = 1.0
-_STOP_GRACE = 0.5
 
 
 class Endpoint:
@@ -22,7 +21,6 @@ class Endpoint:
     def __init__(self, path: Path, handler: grpc.GenericRpcHandler) -> None:
         self._socket = PluginSocket(path)
         self._handler = handler
-        self._server: grpc.aio.Server | None = None
         self._wake = Nudge()
         self._problem: str | None = None
         self.serving = Latest(False)
@@ -51,10 +49,9 @@ class Endpoint:
 
     async def _start(self) -> None:
         await self._stop()
-        self._server = grpc.aio.server(handlers=[self._handler])
         try:
             self._socket.path.parent.mkdir(parents=True, exist_ok=True)
-            await self._socket.serve(self._server)
+            await self._socket.serve(self._handler)
         except OSError as error:
             problem = f"cannot serve on {self._socket.path}: {error.strerror or error}"
             if problem != self._problem:
@@ -66,7 +63,4 @@ class Endpoint:
 
     async def _stop(self) -> None:
         self.serving.set(False)
-        self._socket.remove()
-        if self._server:
-            server, self._server = self._server, None
-            await server.stop(_STOP_GRACE)
+        await self._socket.stop()

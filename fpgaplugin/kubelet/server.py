@@ -33,7 +33,6 @@ _FIRST_RETRY, _LAST_RETRY = 0.002, 5.0
 # A kubelet that hangs up sooner than this is backed off from.
 _STEADY_AFTER = 1.0
 _RIVAL_CHECK_INTERVAL = 1.0
-_STOP_GRACE = 0.5
 # The kubelet keeps the old stream open when a resource registers again, and to end one
 # would have it withdraw the resource. So past this many, a SIGHUP no longer adds another.
 _STREAM_LIMIT = 64
@@ -55,7 +54,6 @@ class PluginServer:
         self._kubelet = folder / KUBELET_SOCKET
         self._socket = PluginSocket(folder / socket_name(folder, resource))
         self._wake = Nudge()
-        self._server: grpc.aio.Server | None = None
         self._service: Service | None = None
         self._has_served = False
         self._standing_by = False
@@ -160,12 +158,10 @@ class PluginServer:
             log.info("registered %s on %s", self._resource, self.socket_name)
 
     async def _start(self) -> Service:
-        self._server = grpc.aio.server()
         self._service = Service(
             self._resource, self._listing, self._allocator, self._counters, self._wake
         )
-        self._server.add_generic_rpc_handlers([self._service.handler()])
-        await self._socket.serve(self._server)
+        await self._socket.serve(self._service.handler())
         self._has_served = True
         return self._service
 
@@ -193,9 +189,7 @@ class PluginServer:
         self._retry = min(self._retry * 2, _LAST_RETRY)
 
     async def _stop(self) -> None:
-        self._socket.remove()
         if self._service:
             self._service.end_streams()
-        if self._server:
-            await self._server.stop(_STOP_GRACE)
-        self._server = self._service = self._stream = None
+        await self._socket.stop()
+        self._service = self._stream = None

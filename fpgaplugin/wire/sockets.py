@@ -9,6 +9,8 @@ import grpc
 
 from fpgaplugin.wire import rpc
 
+_STOP_GRACE = 0.5
+
 Fingerprint = tuple[int, int, int]
 
 
@@ -30,21 +32,31 @@ class PluginSocket:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._server: grpc.aio.Server | None = None
         self._ours: Fingerprint | None = None
 
-    async def serve(self, server: grpc.aio.Server) -> None:
-        """Start the server here, in place of whatever has the name. Raises OSError."""
+    async def serve(self, handler: grpc.GenericRpcHandler) -> None:
+        """Start a server here, in place of whatever has the name. Raises OSError."""
+        await self.stop()
         draft = self.path.with_name(f".fpga-{os.urandom(6).hex()}")
-        # gRPC would print its own complaint at each retry, and not say what the cause was.
+        # gRPC would not say why it cannot bind, and leaks every server that it fails to start.
         with socket.socket(socket.AF_UNIX) as trial:
             trial.bind(str(draft))
+        self._server = grpc.aio.server(handlers=[handler])
         try:
-            server.add_insecure_port(rpc.address(draft))
+            self._server.add_insecure_port(rpc.address(draft))
         except RuntimeError as error:
             raise OSError(f"cannot listen on {draft}") from error
-        await server.start()
+        await self._server.start()
         self._ours = fingerprint(draft)
         os.rename(draft, self.path)
+
+    async def stop(self) -> None:
+        """End any streams first, or they use up the grace."""
+        self.remove()
+        if self._server:
+            server, self._server = self._server, None
+            await server.stop(_STOP_GRACE)
 
     def is_ours(self) -> bool:
         return self._ours is not None and fingerprint(self.path) == self._ours
