@@ -154,7 +154,6 @@ class Quantity(StrEnum):
     FAN = "fan"  # revolutions a minute
     THROTTLE = "throttle"  # 0 at full speed, 1 when stopped
     ERROR_BITS = "error-bits"  # a register's bit mask
-    ERROR_COUNT = "error-count"
     LINK_SPEED = "link-speed"  # transfers a second
     LINK_WIDTH = "link-width"  # lanes
     AER_COUNT = "aer-count"

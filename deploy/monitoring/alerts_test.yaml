@@ -146,6 +146,23 @@ tests:
           - {labels: '{alertname="FpgaRegistrationFailing", instance="n5"}', value: 1}
           - {labels: '{alertname="FpgaAllocationsFailing", instance="n6"}', value: 1}
 
+  - name: trouble in the optional features
+    interval: 1m
+    input_series:
+      - {series: 'fpgaplugin_programmings_total{instance="n1", result="failure"}', values: 0x25 1x5}
+      - {series: 'fpgaplugin_programmings_total{instance="n2", result="failure"}', values: 0 1x30}
+      - {series: 'fpgaplugin_dra_slices_current{instance="n3"}', values: 0x31}
+      - {series: 'fpgaplugin_dra_slices_current{instance="n4"}', values: 1x28 0x2}
+      - {series: 'fpgaplugin_publication_failing{instance="n5", target="node"}', values: 1x31}
+      - {series: 'fpgaplugin_publication_failing{instance="n6", target="node"}', values: 0 0 0 1x28}
+    promql_expr_test:
+      - eval_time: 31m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="FpgaProgrammingFailed", instance="n1"}', value: 1}
+          - {labels: '{alertname="FpgaSlicesStale", instance="n3"}', value: 1}
+          - {labels: '{alertname="FpgaPublishingFailing", instance="n5"}', value: 1}
+
   - name: a restart of the plugin or the kubelet pages nobody
     interval: 1m
     input_series:

@@ -31,9 +31,6 @@ _SERIES = {
     Quantity.FAN: _Series("fan", "rpm", "Fan speed"),
     Quantity.THROTTLE: _Series("throttle", "ratio", "How far a port is slowed; 1 is stopped"),
     Quantity.ERROR_BITS: _Series("error_register", "", "Error mask; 0 is clean", label="register"),
-    Quantity.ERROR_COUNT: _Series(
-        "card_errors", "", "Errors that the card counts", "counter", "type"
-    ),
     Quantity.LINK_SPEED: _Series("pcie_link_speed", "transfers_per_second", "Speed of each lane"),
     Quantity.LINK_WIDTH: _Series("pcie_link_width", "lanes", "Width of the PCIe link"),
     Quantity.AER_COUNT: _Series("pcie_aer_errors", "", "PCIe errors", "counter", "severity"),

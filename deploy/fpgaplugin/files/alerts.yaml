@@ -190,3 +190,26 @@ groups:
         annotations:
           summary: "fpgaplugin on {{ $labels.instance }} cannot tell which pods hold FPGAs"
           description: Check the kubelet, and that its pod-resources folder is mounted in the plugin's pod.
+
+      - alert: FpgaProgrammingFailed
+        expr: increase(fpgaplugin_programmings_total{result="failure"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An FPGA on {{ $labels.instance }} could not be programmed"
+          description: The plugin's log has the card's reason. Fix the image, and run `fpgaplugin doctor`.
+
+      - alert: FpgaSlicesStale
+        expr: fpgaplugin_dra_slices_current == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The scheduler does not see the FPGAs of {{ $labels.instance }} as they are"
+          description: The plugin's log has the API server's answer.
+
+      - alert: FpgaPublishingFailing
+        expr: fpgaplugin_publication_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "fpgaplugin on {{ $labels.instance }} cannot publish to {{ $labels.target }}"
+          description: Its log names the missing permission, or gives the answer that it got.
