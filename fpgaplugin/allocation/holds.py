@@ -4,11 +4,12 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from fpgaplugin.allocation.grant import Grant
 from fpgaplugin.allocation.hold_store import HoldStore
-from fpgaplugin.allocation.ledger import Answer, Ledger
+from fpgaplugin.allocation.ledger import Answer, Entry, Ledger
 from fpgaplugin.allocation.pod_resources import PodResources, PodResourcesError
 from fpgaplugin.cache import DeviceCache, Hold
 from fpgaplugin.state.records import StateError
@@ -53,6 +54,17 @@ class Holds:
             self.ledger.granted(resource, grant)
             self._enforce()
             self._wake()
+
+    def objection_to_programming(self, keys: set[str], ours: Callable[[Entry], bool]) -> str | None:
+        """Why these ports must not go down, if any hold on them is not the caller's own."""
+        inventory = self._cache.snapshot.inventory
+        for entry in self.ledger.disturbed(inventory, keys) if self._enforcing else ():
+            if not ours(entry):
+                return (
+                    f"it was left as it is, since another pod has {entry.hold.device_id} "
+                    f"of {entry.hold.resource}, on the same card"
+                )
+        return None
 
     async def ask(self, timeout: float = 2.0) -> Answer:
         """Ask the kubelet now, and take its answer in. Raises PodResourcesError."""

@@ -1,4 +1,4 @@
-"""Who holds what: the kubelet's answers plus our own grants.
+"""Who holds what: the kubelet's answers plus our own grants and prepared claims.
 
 The kubelet answers empty for a moment after it restarts, drops a force-deleted pod that still runs,
 and omits init containers. So a hold ends only after ten seconds of good answers without it, and an
@@ -11,6 +11,7 @@ from attrs import define, evolve, frozen
 
 from fpgaplugin.allocation.grant import Grant
 from fpgaplugin.cache import Hold, Inventory
+from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.cache.offer import ports_by_name
 
 RELEASE_AFTER = 10.0
@@ -47,6 +48,13 @@ class Ledger:
         self._clock = clock
         self._cdi = cdi
         self._entries = {(hold.resource, hold.device_id): Entry(hold) for hold in holds}
+        self._claimed: Callable[[], Iterable[str]] = tuple
+
+    def include_claims(self, devices: Callable[[], Iterable[str]]) -> None:
+        """Hold the devices of prepared claims, by name, whether or not the kubelet names them."""
+        self._claimed = devices
+        for name in devices():
+            self._entries.setdefault((CLAIMED, name), Entry(Hold(resource=CLAIMED, device_id=name)))
 
     @property
     def holds(self) -> frozenset[Hold]:
@@ -56,9 +64,11 @@ class Ledger:
     @property
     def releasing(self) -> bool:
         """Whether a hold on one of our devices has yet to be confirmed or to run out."""
+        claimed = self._claims()
         return any(
             entry.hold.ports and (entry.absent_since is not None or not entry.holders)
-            for entry in self._entries.values()
+            for key, entry in self._entries.items()
+            if key not in claimed
         )
 
     def granted(self, resource: str, grant: Grant) -> None:
@@ -73,7 +83,7 @@ class Ledger:
             self._entries[resource, device.id] = Entry(hold)
 
     def answered(self, answer: Answer) -> None:
-        now = self._clock()
+        now, answer = self._clock(), self._claims() | answer
         for key, holders in answer.items():
             known = self._entries.get(key)
             hold = known.hold if known else Hold(resource=key[0], device_id=key[1])
@@ -113,6 +123,14 @@ class Ledger:
             if wanted & (hold.ports | named.get(hold.device_id, frozenset())) or nodes & hold.nodes:
                 yield entry
 
+    def disturbed(self, inventory: Inventory, keys: set[str]) -> Iterator[Entry]:
+        """The holds that programming these ports would harm."""
+        for entry in self.on_ports(inventory, keys):
+            hold = entry.hold
+            # A CDI grant stays with its ports when its ID passes to another card.
+            if hold.nodes or not hold.ports or hold.ports & keys:
+                yield entry
+
     def holders_by_port(self, inventory: Inventory) -> dict[str, set[Holder]]:
         """The containers that have each port, by its key."""
         named = ports_by_name(inventory) if self._entries else {}
@@ -123,3 +141,6 @@ class Ledger:
             for key in hold.ports if follows else named.get(hold.device_id, ()):
                 found.setdefault(key, set()).update(entry.holders)
         return found
+
+    def _claims(self) -> Answer:
+        return {(CLAIMED, name): set() for name in self._claimed()}

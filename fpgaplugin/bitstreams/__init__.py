@@ -8,6 +8,6 @@ docs/programming.md is the guide.
 
 from fpgaplugin.bitstreams.errors import ProgrammingError
 from fpgaplugin.bitstreams.loader import disturbed_ports
-from fpgaplugin.bitstreams.programmer import Programmer
+from fpgaplugin.bitstreams.programmer import Confirm, Programmer
 
-__all__ = ["Programmer", "ProgrammingError", "disturbed_ports"]
+__all__ = ["Confirm", "Programmer", "ProgrammingError", "disturbed_ports"]

@@ -15,6 +15,7 @@ from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.bitstreams.loader import Loader, is_programmable
 from fpgaplugin.bitstreams.store import SUFFIXES
+from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options
 from fpgaplugin.cli.bitstream import store_of
 from fpgaplugin.config import Config, ConfigError, Sources
@@ -28,7 +29,7 @@ def _find_port(node: Survey, name: str) -> tuple[Card, Port]:
     name = name.strip().removeprefix("/dev/").lower()
     for card in node.inventory.values():
         for port in card.ports:
-            if name in (port.name, port.key):
+            if name in (port.name, port.key, claimed_name(port.key)):
                 return card, port
     named = node.inventory.get(node.find_card(name))
     if named is None or len(named.ports) != 1:
@@ -47,12 +48,25 @@ def _find_image(config: Config, wanted: str, interface_id: str | None) -> tuple[
     return image, index.shares_its_id(image)
 
 
+def _may_exist(folder: Path) -> bool:
+    """A folder that this user cannot reach may well be there."""
+    try:
+        os.stat(folder)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    return True
+
+
 def _refuse_if_held(config: Config, node: Survey, card: Card, port: Port) -> None:
     # A machine with no kubelet has no pods, but one whose kubelet is silent may.
-    if node.pod_resources_problem and config.pod_resources and config.pod_resources.parent.is_dir():
+    if (
+        node.pod_resources_problem
+        and config.pod_resources
+        and _may_exist(config.pod_resources.parent)
+    ):
         raise ProgrammingError(f"cannot tell who holds {port.name}: {node.pod_resources_problem}")
     keys = disturbed_ports(node.inventory, card, [port])
-    for entry in node.ledger.on_ports(node.inventory, keys):
+    for entry in node.ledger.disturbed(node.inventory, keys):
         who = ", ".join(map(str, sorted(entry.holders))) or "a pod that the kubelet does not name"
         what = port.name if port.key in entry.hold.ports else f"a virtual function of {card.id}"
         raise ProgrammingError(

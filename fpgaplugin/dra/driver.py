@@ -17,13 +17,13 @@ from fpgaplugin.dra.attributes import describe
 from fpgaplugin.dra.counters import Counters
 from fpgaplugin.dra.endpoint import Endpoint
 from fpgaplugin.dra.functions import Functions
-from fpgaplugin.dra.prepared import PreparedClaims
+from fpgaplugin.dra.prepared import PreparedClaims, devices_in_use, driver_folder
 from fpgaplugin.dra.preparer import Preparer
 from fpgaplugin.dra.service import Registration, Service
 from fpgaplugin.dra.slices import Slices
 from fpgaplugin.dra.specs import ClaimSpec
 from fpgaplugin.dra.sweeper import Sweeper
-from fpgaplugin.tasks import Nudge, background
+from fpgaplugin.tasks import background
 from fpgaplugin.wire.rpc import SOCKET_PATH_LIMIT
 
 _RETRY_INTERVAL = 1.0
@@ -46,7 +46,7 @@ class Driver:
         """Raises ConfigError."""
         if not (node := config.node_name):
             raise ConfigError("api: dra needs node-name, or the variable NODE_NAME")
-        folder = config.kubelet_dir / "plugins" / CLAIMED
+        folder = driver_folder(config.kubelet_dir)
         if len(os.fsencode(folder.absolute())) + 1 + _DRAFT_LENGTH > SOCKET_PATH_LIMIT:
             raise ConfigError(
                 f"plugin-dir: {folder} leaves no room for a socket, "
@@ -55,7 +55,6 @@ class Driver:
         self._cache = cache
         self._cdi = cdi
         self._spec = ClaimSpec(config.cdi_dir)
-        self._spec_failed = Nudge()
         counters = Counters(registry)
         self._slices = Slices(api, node, counters)
         self._preparer = Preparer(
@@ -65,10 +64,10 @@ class Driver:
             holds=holds,
             cdi=cdi,
             spec=self._spec,
-            store=PreparedClaims(folder),
+            store=PreparedClaims(folder, changed=self._sync),
             functions=Functions(cache, programmer),
-            changed=self._sync,
         )
+        holds.ledger.include_claims(lambda: devices_in_use(self._preparer.claims))
         counters.prepared.set_function(lambda: len(self._preparer.claims))
         self._sweeper = Sweeper(self._preparer, api, config.pod_resources)
         socket = folder / "dra.sock"
@@ -107,23 +106,20 @@ class Driver:
 
     async def _retry_spec(self) -> None:
         while True:
-            await self._spec_failed.wait(_RETRY_INTERVAL if self._spec.problem else None)
+            await self._spec.failed.wait(_RETRY_INTERVAL if self._spec.problem else None)
             self._spec.sync(self._preparer.claims, self._cache.snapshot.inventory)
 
     def _sync(self) -> None:
         self._cdi.sync()  # first, since a spec that cannot be written withdraws every device
         inventory, policy = self._cache.snapshot.inventory, self._cache.policy
-        sound = self._spec.problem is None
         self._spec.sync(self._preparer.claims, inventory)
-        if sound and self._spec.problem:
-            self._spec_failed()
         devices = sorted(self._offered(), key=lambda device: device.key)
         self._slices.offer([describe(device, inventory[device.card], policy) for device in devices])
 
     def _offered(self) -> Iterator[Device]:
         """The scheduler counts by name, so a port that a claim has under another is left out.
 
-        The holds say the same, but only of containers that the kubelet mentions.
+        The holds say the same, but only where there is a pod-resources API.
         """
         snapshot = self._cache.snapshot
         named = ports_by_name(snapshot.inventory) if self._preparer.claims else {}

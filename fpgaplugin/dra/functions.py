@@ -1,13 +1,12 @@
 """Gets the function that a claim names onto its device."""
 
 import asyncio
-from collections.abc import Sequence
 from contextlib import suppress
 
 from fpgaplugin.allocation.grant import AllocationError
-from fpgaplugin.bitstreams import Programmer, ProgrammingError
+from fpgaplugin.bitstreams import Confirm, Programmer, ProgrammingError
 from fpgaplugin.bitstreams.loader import read_port
-from fpgaplugin.cache import Card, Device, DeviceCache, Port, Reason
+from fpgaplugin.cache import Card, Device, DeviceCache
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.dra.attributes import loaded_function, ports_of
 from fpgaplugin.text import parse_id, quoted
@@ -20,14 +19,16 @@ class Functions:
         self._cache = cache
         self._programmer = programmer
 
-    async def load(self, device: Device, function: str | None, namespace: str) -> str | None:
+    async def load(
+        self, device: Device, function: str | None, namespace: str, confirm: Confirm
+    ) -> str | None:
         """Return the ID of the function named, if any is. Raises AllocationError."""
         card = self._cache.snapshot.inventory[device.card]
         if self._programmer is None:
             return function and _already_loaded(device, card, function)
         try:
             await self._programmer.ensure(
-                function, device.ports, namespace=namespace, confirm=self._confirm
+                function, device.ports, namespace=namespace, confirm=confirm
             )
             if function is None:
                 return None
@@ -36,14 +37,6 @@ class Functions:
             raise AllocationError(str(error)) from None
         await self._until_cached(device, port.function_id)
         return port.function_id
-
-    async def _confirm(self, card: Card, ports: Sequence[Port]) -> None:
-        """A claim that outlasts a reboot is prepared again without being on offer."""
-        keys = {port.key for port in ports}
-        for device in self._cache.snapshot.offer.devices():
-            cordoned = device.fault and device.fault.reason is Reason.CORDONED
-            if cordoned and not keys.isdisjoint(device.ports):
-                raise AllocationError(f"{card.id} is not programmed while it is {device.fault}")
 
     async def _until_cached(self, device: Device, function_id: str | None) -> None:
         """The claim spec is made from the cache, and omits a device with another function."""

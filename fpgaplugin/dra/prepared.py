@@ -8,12 +8,14 @@ import asyncio
 import functools
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from attrs import frozen
 
 from fpgaplugin.cache import Mode
+from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.dra.claims import Assignment
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
 
@@ -87,10 +89,46 @@ def _decode(uid: str, record: Record) -> PreparedClaim:
     )
 
 
-class PreparedClaims:
-    """A change raises StateError if it cannot be stored, and then has not happened."""
+def driver_folder(kubelet_dir: Path) -> Path:
+    return kubelet_dir / "plugins" / CLAIMED
 
-    def __init__(self, folder: Path) -> None:
+
+def devices_in_use(claims: Iterable[PreparedClaim]) -> set[str]:
+    """No pod can be running on a claim that has not been prepared since the node booted."""
+    return {a.device for claim in claims if claim.boot == this_boot() for a in claim.assignments}
+
+
+def recorded_devices(kubelet_dir: Path) -> set[str]:
+    """For commands that run beside the daemon. It changes nothing, and leaves damage to that."""
+    claims = []
+    with suppress(StateError):
+        for uid, record in Records(driver_folder(kubelet_dir), "claims").load().records.items():
+            with suppress(ValueError):
+                claims.append(_decode(uid, record))
+    return devices_in_use(claims)
+
+
+async def _to_the_end(write: Callable[[], None], then: Callable[[], object]) -> None:
+    """A thread cannot be stopped, so even a caller that is cancelled must see what it did."""
+    writing = asyncio.get_running_loop().run_in_executor(None, write)
+    try:
+        await asyncio.shield(writing)
+    except asyncio.CancelledError:
+        with suppress(StateError):
+            await writing
+            then()
+        raise
+    then()
+
+
+class PreparedClaims:
+    """A change raises StateError if it cannot be stored, and then has not happened.
+
+    ``changed`` is called after each that has.
+    """
+
+    def __init__(self, folder: Path, changed: Callable[[], None]) -> None:
+        self._changed = changed
         self._records = Records(folder, "claims")
         self._claims: dict[str, PreparedClaim] = {}
         try:
@@ -112,13 +150,20 @@ class PreparedClaims:
 
     async def put(self, claim: PreparedClaim) -> None:
         if self._claims.get(claim.uid) != claim:
-            await asyncio.to_thread(self._records.put, claim.uid, _encode(claim))
-            self._claims[claim.uid] = claim
+            write = functools.partial(self._records.put, claim.uid, _encode(claim))
+            await _to_the_end(write, lambda: self._remember(claim.uid, claim))
 
     async def remove(self, uid: str) -> PreparedClaim | None:
-        if uid in self._claims:
-            await asyncio.to_thread(self._records.delete, uid)
-        return self._claims.pop(uid, None)
+        if claim := self._claims.get(uid):
+            await _to_the_end(lambda: self._records.delete(uid), lambda: self._remember(uid, None))
+        return claim
+
+    def _remember(self, uid: str, claim: PreparedClaim | None) -> None:
+        if claim:
+            self._claims[uid] = claim
+        else:
+            del self._claims[uid]
+        self._changed()
 
     def _set_aside(self, uid: str, problem: str) -> None:
         try:

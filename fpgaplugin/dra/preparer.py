@@ -7,7 +7,8 @@ leaves either nothing, or a record from which the same answer comes again.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from weakref import WeakValueDictionary
 
 from attrs import evolve
@@ -15,14 +16,16 @@ from attrs import evolve
 from fpgaplugin.allocation.cdi import CdiSpecs
 from fpgaplugin.allocation.grant import AllocationError, Grant, make_grant
 from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.cache import Device, DeviceCache
+from fpgaplugin.bitstreams import Confirm, disturbed_ports
+from fpgaplugin.cache import Card, Device, DeviceCache, Port, Reason
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.cache.offer import ports_by_name
+from fpgaplugin.cluster.answers import reading
 from fpgaplugin.cluster.api import ApiClient, ApiError
 from fpgaplugin.dra.attributes import loaded_function
 from fpgaplugin.dra.claims import CLAIM, Assignment, assignments
 from fpgaplugin.dra.functions import Functions
-from fpgaplugin.dra.prepared import PreparedClaim, PreparedClaims, this_boot
+from fpgaplugin.dra.prepared import PreparedClaim, PreparedClaims, devices_in_use, this_boot
 from fpgaplugin.dra.specs import ClaimSpec, devices_by_name, grant_for
 from fpgaplugin.text import quoted
 
@@ -30,8 +33,6 @@ log = logging.getLogger(__name__)
 
 
 class Preparer:
-    """``changed`` is called when the prepared claims have."""
-
     def __init__(
         self,
         *,
@@ -43,7 +44,6 @@ class Preparer:
         spec: ClaimSpec,
         store: PreparedClaims,
         functions: Functions,
-        changed: Callable[[], None],
     ) -> None:
         self._node = node
         self._api = api
@@ -53,7 +53,6 @@ class Preparer:
         self._spec = spec
         self._store = store
         self._functions = functions
-        self._changed = changed
         self._preparing: dict[str, PreparedClaim] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # The kubelet reports a claim for a moment longer, and it must not be recovered then.
@@ -75,25 +74,24 @@ class Preparer:
             if claim.uid != uid:
                 raise AllocationError("it was deleted, and another of its name has taken its place")
             if known and _asked(known) == _asked(claim):
-                return await self._make_ready(known)
+                return await self._make_ready(known, partial(self._confirm, known))
             # A device plugin's pods, from before a change of API, are known only to the kubelet.
             await self._holds.refresh()
             make_grant(self._cache, [self._on_offer(each.device) for each in claim.assignments])
-            return await self._make_ready(claim)
+            return await self._make_ready(claim, partial(self._confirm, claim))
 
     async def recover(self, namespace: str, name: str) -> None:
         """Record a claim again that the kubelet says is prepared."""
         claim = await self._read(namespace, name)
         async with self._locks.setdefault(claim.uid, asyncio.Lock()):
             if claim.uid not in (*self._store.by_uid, *self._just_unprepared):
-                await self._make_ready(claim)
+                await self._make_ready(claim, _never)
 
     async def unprepare(self, uid: str) -> None:
         async with self._locks.setdefault(uid, asyncio.Lock()):
             self._just_unprepared.append(uid)
             if claim := await self._store.remove(uid):
                 log.info("unprepared the claim %s", claim)
-                self._changed()
 
     def cdi_devices(self, claim: PreparedClaim, assignment: Assignment) -> list[str]:
         """The CDI devices that have the nodes of one of a claim's devices."""
@@ -101,10 +99,12 @@ class Preparer:
 
     async def _read(self, namespace: str, name: str) -> PreparedClaim:
         found = await self._api.get(CLAIM, name, namespace)
-        if not (ours := assignments(found, self._node)):
+        with reading(CLAIM):
+            uid, ours = found["metadata"]["uid"], assignments(found, self._node)
+        if not ours:
             raise AllocationError(f"it has no device of {CLAIMED}")
         return PreparedClaim(
-            uid=found["metadata"]["uid"],
+            uid=uid,
             namespace=namespace,
             name=name,
             mode=self._cache.policy.mode,
@@ -125,11 +125,11 @@ class Preparer:
         inventory = self._cache.snapshot.inventory
         return grant_for([*some], devices_by_name(inventory, claim.mode), inventory)
 
-    async def _make_ready(self, claim: PreparedClaim) -> PreparedClaim:
+    async def _make_ready(self, claim: PreparedClaim, confirm: Confirm) -> PreparedClaim:
         self._require_free(claim)
         self._preparing[claim.uid] = claim
         try:
-            loads = (self._loaded(claim, assignment) for assignment in claim.assignments)
+            loads = (self._loaded(claim, each, confirm) for each in claim.assignments)
             outcomes = await asyncio.gather(*loads, return_exceptions=True)
             claim = evolve(claim, assignments=tuple(map(_or_raise, outcomes)), boot=this_boot())
             grant = self._grant(claim, claim.assignments)
@@ -137,7 +137,7 @@ class Preparer:
             await self._store.put(claim)
         finally:
             del self._preparing[claim.uid]
-        self._changed()
+        self._spec.sync(self.claims, self._cache.snapshot.inventory)
         if self._spec.problem:
             raise AllocationError(self._spec.problem)
         named = tuple(evolve(device, id=claimed_name(device.key)) for device in grant.devices)
@@ -145,7 +145,9 @@ class Preparer:
         log.info("prepared the claim %s: %s", claim, ", ".join(device.id for device in named))
         return claim
 
-    async def _loaded(self, claim: PreparedClaim, assignment: Assignment) -> Assignment:
+    async def _loaded(
+        self, claim: PreparedClaim, assignment: Assignment, confirm: Confirm
+    ) -> Assignment:
         if assignment.admin:
             return assignment
         (device,) = self._grant(claim, [evolve(assignment, function_id=None)]).devices
@@ -153,8 +155,32 @@ class Preparer:
         # Its pods may be running, and the store may have another image under that name by now.
         if assignment.function_id and (assignment.function_id, claim.boot) == (loaded, this_boot()):
             return assignment
-        function_id = await self._functions.load(device, assignment.function, claim.namespace)
+        function_id = await self._functions.load(
+            device, assignment.function, claim.namespace, confirm
+        )
         return evolve(assignment, function_id=function_id)
+
+    async def _confirm(self, claim: PreparedClaim, card: Card, ports: Sequence[Port]) -> None:
+        """Raise unless programming these ports would disturb nobody else."""
+        await self._holds.refresh()
+        snapshot = self._cache.snapshot
+        keys = disturbed_ports(snapshot.inventory, card, ports)
+        # A claim that outlasts a reboot is prepared again without being on offer.
+        for device in snapshot.offer.devices():
+            cordoned = device.fault and device.fault.reason is Reason.CORDONED
+            if cordoned and any(port.key in device.ports for port in ports):
+                raise AllocationError(f"{card.id} is not programmed while it is {device.fault}")
+        own, named = set(claim.exclusive), ports_by_name(snapshot.inventory)
+        starting = {a.device for other in self._preparing.values() for a in other.assignments}
+        for name in sorted((devices_in_use(self.claims) | starting) - own):
+            if not keys.isdisjoint(named.get(name, ())):
+                raise AllocationError(
+                    f"{card.id} was left as it is, since another claim has {name}, on the same card"
+                )
+        if objection := self._holds.objection_to_programming(
+            keys, lambda entry: entry.hold.resource == CLAIMED and entry.hold.device_id in own
+        ):
+            raise AllocationError(f"cannot program {card.id}: {objection}")
 
     def _require_free(self, claim: PreparedClaim) -> None:
         """The scheduler hands a force-deleted pod's device on while that pod still runs."""
@@ -168,6 +194,10 @@ class Preparer:
                             f"{name} is still in use by another claim; "
                             "this pod starts once that claim's pods have ended"
                         )
+
+
+async def _never(card: Card, ports: Sequence[Port]) -> None:
+    raise AllocationError(f"{ports[0].name} lacks its function, and a running pod has it")
 
 
 def _asked(claim: PreparedClaim) -> list[Assignment]:

@@ -12,6 +12,7 @@ from collections.abc import Awaitable
 from http import HTTPStatus
 
 from fpgaplugin.cache.naming import CLAIMED
+from fpgaplugin.cluster.answers import reading
 from fpgaplugin.cluster.api import NODE, ApiClient, ApiError, Kind, Object
 from fpgaplugin.cluster.retry import Backoff, retry
 from fpgaplugin.dra.counters import Counters
@@ -86,10 +87,12 @@ class Slices:
     async def _publish(self) -> None:
         try:
             ours = {"spec.nodeName": self._node, "spec.driver": CLAIMED}
-            found = {s["metadata"]["name"]: s for s in await self._api.list(SLICE, fields=ours)}
-            devices, specs = self._wanted, {name: s["spec"] for name, s in found.items()}
-            newest = max((spec["pool"].get("generation", 0) for spec in specs.values()), default=0)
-            self._generation = max(self._generation, newest)
+            listed, devices = await self._api.list(SLICE, fields=ours), self._wanted
+            with reading(SLICE):
+                found = {each["metadata"]["name"]: each for each in listed}
+                specs = {name: each["spec"] for name, each in found.items()}
+                newest = max((s["pool"].get("generation", 0) for s in specs.values()), default=0)
+                self._generation = max(self._generation, newest)
             if specs != pool(self._node, devices, newest):
                 self._on_server = None
                 self._generation += 1
@@ -112,7 +115,9 @@ class Slices:
 
     async def _owner(self) -> Object:
         """Read each time, since a node that joins again has a new UID."""
-        uid = (await self._api.get(NODE, self._node))["metadata"]["uid"]
+        found = await self._api.get(NODE, self._node)
+        with reading(NODE):
+            uid = found["metadata"]["uid"]
         node = {"apiVersion": "v1", "kind": "Node", "name": self._node, "uid": uid}
         return node | {"controller": True}
 

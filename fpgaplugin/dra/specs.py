@@ -6,6 +6,7 @@ is left out, which keeps its containers from starting on another.
 """
 
 import logging
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from fpgaplugin.cache.offer import Restrictions, make_offer
 from fpgaplugin.dra.attributes import loaded_function
 from fpgaplugin.dra.claims import Assignment
 from fpgaplugin.dra.prepared import PreparedClaim
+from fpgaplugin.tasks import Nudge
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +78,7 @@ class ClaimSpec:
         self._left_out: set[str] = set()
         #: Why the file is not as it should be.
         self.problem: str | None = None
+        self.failed = Nudge()
 
     def sync(self, claims: Iterable[PreparedClaim], inventory: Inventory) -> None:
         edits: dict[str, Mapping[str, object]] = {}
@@ -94,8 +97,10 @@ class ClaimSpec:
         for message in sorted(left_out - self._left_out):
             log.warning("%s", message)
         self._left_out = left_out
-        if edits != self._written or (edits and not self._path.exists()):
+        if edits != self._written or (edits and not os.path.exists(self._path)):
             problem = write_spec(self._path, KIND, edits)
             if problem and problem != self.problem:
                 log.error("%s", problem)
+            if problem and not self.problem:
+                self.failed()
             self._written, self.problem = None if problem else edits, problem

@@ -9,6 +9,7 @@ from pathlib import Path
 from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.allocation.pod_resources import PodResources, PodResourcesError
 from fpgaplugin.cache.naming import CLAIMED
+from fpgaplugin.cluster.answers import reading
 from fpgaplugin.cluster.api import ApiClient, ApiError
 from fpgaplugin.dra.claims import CLAIM, is_allocated
 from fpgaplugin.dra.prepared import PreparedClaim, this_boot
@@ -73,6 +74,7 @@ class Sweeper:
     async def _is_gone(self, claim: PreparedClaim) -> bool:
         try:
             found = await self._api.get(CLAIM, claim.name, claim.namespace)
+            with reading(CLAIM):
+                return found["metadata"]["uid"] != claim.uid or not is_allocated(found)
         except ApiError as error:
             return error.status == HTTPStatus.NOT_FOUND
-        return found["metadata"]["uid"] != claim.uid or not is_allocated(found)

@@ -5,6 +5,7 @@ A simulated port takes the first 16 bytes of a payload as its function ID.
 
 import fcntl
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -69,6 +70,6 @@ class SimulatedEngine:
 
 def engine_for(config: Config) -> OpenEngine:
     """The real driver, unless the sysfs root is a simulated node's."""
-    if (config.sysfs_root / MARKER).exists():
+    if os.path.exists(config.sysfs_root / MARKER):
         return SimulatedEngine(SimulatedNode(config.sysfs_root.parent)).open
     return through_driver(config.dev_root)

@@ -4,6 +4,7 @@ from fpgaplugin.allocation.grant import Grant
 from fpgaplugin.allocation.hold_store import HoldStore
 from fpgaplugin.allocation.ledger import Holder, Ledger
 from fpgaplugin.cache import Hold
+from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from tests.support.names import AF0
 from tests.support.trees import look
 
@@ -95,3 +96,19 @@ def test_a_hold_is_not_tied_to_a_port_that_cannot_tell_its_number(root, node, cl
     ledger.pin(look(root).inventory)
 
     assert [hold.ports for hold in ledger.holds] == [{PORT}]
+
+
+def test_a_prepared_claim_is_a_hold_though_the_kubelet_never_names_it(clock, snapshot):
+    ledger, prepared = Ledger(clock, cdi=True), {claimed_name(PORT)}
+    ledger.include_claims(lambda: prepared)
+    ledger.pin(snapshot.inventory)
+    for clock.now in (0, 60):
+        ledger.answered({})
+    (entry,) = ledger.disturbed(snapshot.inventory, {PORT})
+    assert entry.hold.resource == CLAIMED
+    assert not ledger.releasing  # or the kubelet would be asked every second
+
+    prepared.clear()
+    for clock.now in (60, 70):
+        ledger.answered({})
+    assert not ledger.holds

@@ -57,7 +57,7 @@ async def test_each_claim_of_a_call_has_its_own_outcome(root, node, cluster, dri
         "unknown parameter 'speed'": cluster.claim("typo", PORT0, configs=[config(speed=1)]),
         "404": allocated("deleted", PORT0),
         "taken its place": {"metadata": replaced["metadata"] | {"uid": "older"}},
-        "KeyError": cluster.claim("malformed", {}),
+        "makes no sense: KeyError": cluster.claim("malformed", {}),
     }
     async with driver() as daemon:
         await until_metric(daemon, "device_healthy", 0, reason="fatal-error")
