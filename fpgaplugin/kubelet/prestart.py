@@ -18,15 +18,18 @@ from fpgaplugin.allocation.pod_resources import PodResourcesError
 from fpgaplugin.bitstreams import Programmer, ProgrammingError, disturbed_ports
 from fpgaplugin.bitstreams.formats import as_key
 from fpgaplugin.cache import Card, Device, DeviceCache, Hold, Port
-from fpgaplugin.cluster.api import POD, ApiClient, ApiError
+from fpgaplugin.cluster.answers import reading
+from fpgaplugin.cluster.api import POD, TIMEOUT, ApiClient, ApiError, Object
 from fpgaplugin.config import Config
 from fpgaplugin.kubelet.prestart_pod import Pod, Wish
 from fpgaplugin.metrics.counters import outcomes
 from fpgaplugin.tasks import Latest
-from fpgaplugin.text import parse_id, printable
+from fpgaplugin.text import parse_id, printable, quoted
 
 #: Just short of the kubelet's 30 s, at which all that it would say is that time ran out.
 DEADLINE = 28.0
+# For a pod that can start unread.
+_BRIEFLY = 2.0
 
 
 @frozen
@@ -79,35 +82,41 @@ class PreStart:
         ids = [id_ for id_ in ids if id_ not in whole]
         if not ids or (whole and whole == offered.keys()):
             return
-        if not self._config.value.functions and all(
-            id_ in offered and offered[id_].function_id for id_ in ids
-        ):
-            # In af mode the resource is the request, so with no rules it matters not whose it is.
+        optional = self._resource_says_all(resource, ids)
+        try:
+            answer = await self._ask_kubelet()
+            holder = _holding_pod(answer, resource, ids)
+            body = await self._read_pod(holder, _BRIEFLY if optional else TIMEOUT)
+        except ProgrammingError:
+            if not optional:
+                raise
             for id_ in ids:
-                await self._check_function(self._resolve(resource, id_).device, namespace="")
+                await self._check_function(self._resolve(resource, id_).device, None, namespace="")
             return
 
-        answer = await self._ask_kubelet()
-        holder = _holding_pod(answer, resource, ids)
-        grants = [self._resolve(resource, id_) for id_ in ids]
-        for grant in grants:
-            if grant.device.function_id:
-                await self._check_function(grant.device, holder.namespace)
-        if regions := [grant for grant in grants if not grant.device.function_id]:
-            pod = await self._read_pod(holder)
-            functions = [await self._function_for(grant, pod, answer) for grant in regions]
-            loads = (
-                self._programmer.ensure(
-                    function,
-                    grant.hold.ports,
-                    namespace=holder.namespace,
-                    confirm=partial(self._confirm, grant.hold, answer),
-                )
-                for grant, function in zip(regions, functions, strict=True)
+        pod, grants = Pod(body), [self._resolve(resource, id_) for id_ in ids]
+        functions = [await self._function_for(grant, pod, answer) for grant in grants]
+        loads = (
+            self._check_function(grant.device, function, holder.namespace)
+            if grant.device.function_id
+            else self._programmer.ensure(
+                function,
+                grant.hold.ports,
+                namespace=holder.namespace,
+                confirm=partial(self._confirm, grant.hold, answer),
             )
-            for outcome in await asyncio.gather(*loads, return_exceptions=True):
-                if outcome is not None:
-                    raise outcome
+            for grant, function in zip(grants, functions, strict=True)
+        )
+        for outcome in await asyncio.gather(*loads, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    def _resource_says_all(self, resource: str, ids: Sequence[str]) -> bool:
+        """In af mode its name asks for a function, unless it is an alias for just any."""
+        config, offered = self._config.value, self._offered(resource)
+        vague = any(a.name == resource and a.function is None for a in config.policy.aliases)
+        fixed = all(id_ in offered and offered[id_].function_id for id_ in ids)
+        return fixed and not vague and not config.functions
 
     def _offered(self, resource: str) -> dict[str, Device]:
         found = self._cache.snapshot.offer.resources.get(resource)
@@ -140,28 +149,36 @@ class PreStart:
         holds = self._holds.ledger.holds
         return next((h for h in holds if (h.resource, h.device_id) == (resource, device_id)), None)
 
-    async def _check_function(self, device: Device, namespace: str) -> None:
-        async def never(card: Card, ports: Sequence[Port]) -> None:
-            raise ProgrammingError(f"{device.id} has just been reprogrammed; recreate the pod")
+    async def _check_function(self, device: Device, asked: str | None, namespace: str) -> None:
+        """A port of af mode must have its resource's function, and any that the pod names."""
 
-        await self._programmer.ensure(
-            device.function_id, device.ports, namespace=namespace, confirm=never
-        )
+        async def never(reason: str, card: Card, ports: Sequence[Port]) -> None:
+            raise ProgrammingError(reason)
 
-    async def _read_pod(self, holder: Holder) -> Pod:
+        ensure = partial(self._programmer.ensure, ports=device.ports, namespace=namespace)
+        reason = f"{device.id} has just been reprogrammed; recreate the pod"
+        await ensure(device.function_id, confirm=partial(never, reason))
+        if asked is not None:
+            reason = f"the pod asks for {quoted(asked)}, which af mode does not load; use a region"
+            await ensure(asked, confirm=partial(never, reason))
+
+    async def _read_pod(self, holder: Holder, timeout: float) -> Object:
         name = f"{holder.namespace}/{holder.pod}"
         try:
-            body = await self._api.get(POD, holder.pod, holder.namespace)
+            body = await self._api.get(POD, holder.pod, holder.namespace, timeout=timeout)
+            with reading(POD):
+                placed, phase = body["spec"].get("nodeName"), body.get("status", {}).get("phase")
+                ending = phase in ("Succeeded", "Failed") or body["metadata"].get(
+                    "deletionTimestamp"
+                )
         except ApiError as error:
             raise ProgrammingError(f"cannot read what pod {name} asks for: {error}") from None
         # Any of these means that the call is for some other pod than the one we have read.
-        node, placed = self._config.value.node_name, (body.get("spec") or {}).get("nodeName")
-        if node and placed != node:
+        if (node := self._config.value.node_name) and placed != node:
             raise ProgrammingError(f"pod {name} is not on node {node}, so it was replaced")
-        ended = (body.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-        if ended or body["metadata"].get("deletionTimestamp"):
+        if ending:
             raise ProgrammingError(f"the kubelet says that pod {name} has it, which is ending")
-        return Pod(body)
+        return body
 
     async def _function_for(self, grant: _Granted, pod: Pod, answer: Answer) -> str | None:
         """The one function on which every container that may be starting agrees."""
@@ -209,16 +226,11 @@ class PreStart:
         # Each Allocate makes a new hold, which gives away a successor with the same name.
         if answer.get(key) != before[key] or self._hold(*key) is not hold:
             raise ProgrammingError("it has changed hands meanwhile")
-        inventory = self._cache.snapshot.inventory
-        keys = disturbed_ports(inventory, card, ports)
-        for entry in self._holds.ledger.on_ports(inventory, keys):
-            elsewhere = not entry.hold.nodes and keys.isdisjoint(entry.hold.ports)  # through CDI
-            ours = entry.holders == answer[key] and entry.absent_since is None
-            if not elsewhere and not ours:
-                raise ProgrammingError(
-                    f"it was left as it is, since another pod has {entry.hold.device_id} "
-                    f"of {entry.hold.resource}, on the same card"
-                )
+        if objection := self._holds.objection_to_programming(
+            disturbed_ports(self._cache.snapshot.inventory, card, ports),
+            lambda entry: entry.holders == answer[key] and entry.absent_since is None,
+        ):
+            raise ProgrammingError(objection)
 
 
 def _leads_to(hold: Hold, card: Card) -> bool:

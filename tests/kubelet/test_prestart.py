@@ -7,6 +7,7 @@ import pytest
 from fpgaplugin.allocation.grant import AllocationError, find_device, make_grant
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import Mode
+from fpgaplugin.cache.policy import Alias
 from fpgaplugin.cluster.api import ApiClient
 from fpgaplugin.config import FunctionRule
 from fpgaplugin.kubelet import prestart
@@ -231,12 +232,38 @@ async def test_af_mode_checks_and_never_programs(site):
     site.bench.configure(mode=Mode.AF)
     site.admit(resource=AF0, ids=["dfl-port.0"])
     await site.start("dfl-port.0", resource=AF0)
-    assert site.server.requests == []
     site.bench.configure(functions=(FunctionRule(function="nlb0", namespaces=("team",)),))
     await site.refuses("not allowed in namespace default", "dfl-port.0", resource=AF0)
     site.bench.configure(functions=())
     site.bench.node.program("dfl-port.0", NLB3)
     await site.refuses("reprogrammed", "dfl-port.0", resource=AF0)
+
+
+async def test_af_mode_refuses_a_pod_that_names_another_function(site):
+    port = "dfl-port.0"
+    site.bench.configure(mode=Mode.AF)
+    site.admit({FUNCTION: "nlb0"}, resource=AF0, ids=[port])
+    await site.start(port, resource=AF0)
+    site.admit({FUNCTION: "nlb3"}, resource=AF0, ids=[port])
+    await site.refuses("asks for 'nlb3', which af mode does not load", port, resource=AF0)
+
+
+async def test_af_mode_needs_the_pod_only_if_the_resource_names_no_function(site):
+    site.bench.configure(mode=Mode.AF)
+    site.admit(resource=AF0, ids=["dfl-port.0"])
+    site.server.fail(503)
+    await site.start("dfl-port.0", resource=AF0)
+
+    any_card = Alias(name="example.com/fpga", interface="*")
+    site.bench.configure(aliases=(any_card,))
+    site.admit(resource=any_card.name, ids=["dfl-port.1"])
+    await site.refuses("cannot read what pod", "dfl-port.1", resource=any_card.name)
+
+
+async def test_an_answer_that_is_no_pod_is_not_taken_for_one_that_asks_nothing(site):
+    site.admit({FUNCTION: "nlb3"})
+    site.server.fail(200, body=b"{}")
+    await site.refuses("Pod makes no sense")
 
 
 async def test_a_card_that_is_handed_out_whole_is_its_workloads_to_program(site):
