@@ -99,6 +99,11 @@ async def test_program_refuses_a_held_port_and_not_its_neighbour(run, root, node
     assert node.find(card).functions == [NLB0, NLB3]
 
 
+def test_a_kubelet_folder_out_of_reach_is_not_taken_for_no_kubelet(run, root, card):
+    (root / "pod-resources").symlink_to("pod-resources")  # which stops even root
+    assert "cannot tell who holds" in run("program", "dfl-port.0", "nlb3", status=1)
+
+
 async def test_virtual_functions_count_as_disturbed(node, card):
     other, stranger = node.plug(), node.plug()
     cards = (await scan(Discovery(sysfs_root=node.sysfs, dev_root=node.dev))).inventory
