@@ -86,6 +86,7 @@ class Scanner:
         self._reads: dict[Read[_Look | None], tuple[_Entry, float]] = {}
         self._busy: dict[_Entry, float] = {}
         self._strays: dict[str, float] = {}
+        self._poll_due = self._poll_fully = False
         self._relist_since: float | None = time.monotonic()
 
     def close(self) -> None:
@@ -124,16 +125,9 @@ class Scanner:
 
     def poll(self, *, full: bool) -> None:
         """Look again at what changes without an event or, if ``full``, at everything."""
-        now = time.monotonic()
-        self._relist_since = self._relist_since or now
-        due = []
-        for entries in self._entries.values():
-            for entry in entries.values():
-                if entry.reading and full:
-                    self._dirty.setdefault(entry, now)
-                elif not entry.reading and (full or entry.probe is None or entry.probe.watching):
-                    due.append(self._begin(entry, now, None if full else entry.probe))
-        self._readers.submit(due)
+        self._relist_since = self._relist_since or time.monotonic()
+        self._poll_due = True
+        self._poll_fully |= full
 
     def advance(self) -> float | None:
         """Do all that is due. If a card changed, return the time of the event behind that."""
@@ -155,8 +149,11 @@ class Scanner:
             self._dirty.setdefault(entry, now)
         ready = [entry for entry in self._dirty if not entry.reading]
         reads = [self._begin(entry, self._dirty.pop(entry), None) for entry in ready]
-        self._readers.submit(reads, urgent=True)
         self._adopt_strays(now)
+        # Last, or this thread and the reader would hand the GIL to and fro at every system call.
+        polled = self._begin_poll(now) if self._poll_due else []
+        self._readers.submit(reads, urgent=True)
+        self._readers.submit(polled)
         return min(causes, default=None)
 
     def give_up(self, started_before: float) -> bool:
@@ -214,7 +211,18 @@ class Scanner:
             return  # most often it is a new card, whose first read is about to claim it
         strays, self._strays = self._strays, {}
         if any(drivers.exists(self.discovery, word) for word in strays.keys() - self._by_word):
-            self.poll(full=True)
+            self._poll_due = self._poll_fully = True
+
+    def _begin_poll(self, now: float) -> list[Read[_Look | None]]:
+        full, self._poll_due, self._poll_fully = self._poll_fully, False, False
+        reads = []
+        for entries in self._entries.values():
+            for entry in entries.values():
+                if entry.reading and full:
+                    self._dirty.setdefault(entry, now)
+                elif not entry.reading and (full or entry.probe is None or entry.probe.watching):
+                    reads.append(self._begin(entry, now, None if full else entry.probe))
+        return reads
 
     def _begin(self, entry: _Entry, since: float, earlier: Probe | None) -> Read[_Look | None]:
         read = Read(partial(_look, self.discovery, entry, earlier))
