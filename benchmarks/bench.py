@@ -9,6 +9,7 @@ from benchmarks.sandbox import mount
 from fpgaplugin.sim import NLB0, SimulatedNode
 from fpgaplugin.sim.daemon import clean_environment
 from fpgaplugin.sim.kubelet import StandInKubelet
+from fpgaplugin.tasks import background
 
 KUBELET_DIR = Path("/var/lib/kubelet")
 NODE_NAME = "bench"
@@ -71,14 +72,17 @@ class Bench:
                     stderr=log,
                 )
             try:
-                yield process, await self.until(lambda: self.devices == cards) - start
-            except TimeoutError as error:
-                error.add_note(f"The plugin's last words:\n{self.log.read_text()[-2000:]}")
-                raise
+                async with background() as tasks:
+                    tasks.start("plugin", self._must_stay_up(process))
+                    yield process, await self.until(lambda: self.devices == cards) - start
             finally:
                 if process.returncode is None:
                     process.terminate()
                 await process.wait()
+
+    async def _must_stay_up(self, process):
+        status = await process.wait()
+        raise RuntimeError(f"the plugin ended with status {status}: {self.log.read_text()[-2000:]}")
 
     def _note_time(self, resource, listed):
         self.listed_at = time.perf_counter()

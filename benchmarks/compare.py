@@ -8,7 +8,17 @@ from pathlib import Path
 
 from benchmarks import chart, measures, sandbox
 from benchmarks.bench import NODE_NAME, Bench
-from tests.support.api_server import ApiServer
+from tests.support.api_server import JsonHandler, listening, write_kubeconfig
+
+
+class _AnyNode(JsonHandler):
+    """An API server that answers every request with this Node."""
+
+    def do_GET(self):
+        self.read()
+        self.reply(200, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE_NAME}}, {})
+
+    do_PATCH = do_POST = do_GET
 
 
 @dataclass
@@ -31,9 +41,9 @@ def plugins(arguments, kubeconfig):
 
 async def measure(arguments):
     rows = {}
-    with sandbox.memory_folder() as folder, ApiServer.running(folder) as server:
-        server.put("nodes", {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE_NAME}})
-        bench, subjects = Bench(folder), [*plugins(arguments, server.kubeconfig)]
+    with sandbox.memory_folder() as folder, listening(_AnyNode) as server:
+        write_kubeconfig(folder / "kubeconfig", server.url)
+        bench, subjects = Bench(folder), [*plugins(arguments, folder / "kubeconfig")]
         for take in measures.ALL:
             if not arguments.only or take.__name__ in arguments.only:
                 for plugin in subjects:

@@ -1,6 +1,7 @@
 """The measurements. Each yields rows of (name, unit, value), with the plugin as a black box."""
 
 import asyncio
+import itertools
 import random
 import statistics
 import sys
@@ -16,6 +17,7 @@ from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
 
 IDLE_SECONDS = 60
+CALL_SECONDS = 3
 
 
 async def sample(once, most, seconds):
@@ -97,34 +99,38 @@ async def starting(bench, plugin):
         yield "Kubelet restart to list, p50", "ms", statistics.median(await sample(restart, 30, 10))
 
 
-def _allocate_repeatedly():
+def _call_repeatedly(method="Allocate", pause=0):
     """With a blocking client, whose own share of the time is smaller than an asyncio one's."""
     (socket,) = (p for p in KUBELET_DIR.glob("device-plugins/*.sock") if p.name != "kubelet.sock")
-    samples = []
-    with grpc.insecure_channel(
-        rpc.address(socket), [("grpc.default_authority", "localhost")]
-    ) as channel:
-        allocate = rpc.caller(channel, api.DESCRIPTOR.services_by_name["DevicePlugin"], "Allocate")
-        for turn in range(1000):
-            demands = api.Demands(containers=[{"ids": [f"intel-fpga-port.{turn % 16}"]}])
-            start = time.perf_counter()
-            allocate(demands)
+    demands = [api.Demands(containers=[{"ids": [f"intel-fpga-port.{n}"]}]) for n in range(16)]
+    requests = itertools.cycle(demands if method == "Allocate" else [api.Nothing()])
+    options, samples = [("grpc.default_authority", "localhost")], []
+    with grpc.insecure_channel(rpc.address(socket), options) as channel:
+        call = rpc.caller(channel, api.DESCRIPTOR.services_by_name["DevicePlugin"], method)
+        deadline = time.perf_counter() + CALL_SECONDS
+        while (start := time.perf_counter()) < deadline:
+            call(next(requests))
             samples.append((time.perf_counter() - start) * 1000)
-            time.sleep(0.002)
+            if pause:
+                time.sleep(pause)
     return statistics.median(samples)
 
 
 async def allocate(bench, plugin):
     bench.fit(16)
     async with bench.running(plugin.command):
-        yield "Allocate, p50", "ms", await asyncio.to_thread(_allocate_repeatedly)
+        floor = await asyncio.to_thread(_call_repeatedly, "GetDevicePluginOptions")
+        yield "A call that does nothing, p50", "ms", floor
+        yield "Allocate, p50", "ms", await asyncio.to_thread(_call_repeatedly)
+        cold = await asyncio.to_thread(_call_repeatedly, pause=0.02)
+        yield "Allocate after 20 ms of rest, p50", "ms", cold
         for kind, name in (("scrape", "while scraped"), ("storm", "in an event storm")):
             if kind == "storm" or plugin.has_metrics:
                 other = await asyncio.create_subprocess_exec(
                     sys.executable, "-m", "benchmarks.load", kind, stdout=asyncio.subprocess.PIPE
                 )
                 assert await other.stdout.readline()
-                median = await asyncio.to_thread(_allocate_repeatedly)
+                median = await asyncio.to_thread(_call_repeatedly)
                 other.terminate()
                 await other.communicate()
                 yield f"Allocate {name}, p50", "ms", median
