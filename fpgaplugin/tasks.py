@@ -1,7 +1,7 @@
 """Small asyncio building blocks that the cache and the front ends share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
@@ -86,6 +86,16 @@ async def background() -> AsyncIterator[Background]:
     # Unwrapped, so that a plain `except` around the block sees what the block raised.
     if failure is not None:
         raise failure
+
+
+async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
+    """Run them side by side. A failure is raised only once the others have finished too."""
+    results = []
+    for outcome in await asyncio.gather(*works, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
 
 
 def call_from_thread(loop: asyncio.AbstractEventLoop, callback: Any, *args: object) -> None:

@@ -25,7 +25,7 @@ from fpgaplugin.bitstreams.store import Index, Store
 from fpgaplugin.cache import Card, DeviceCache, Mode, Port
 from fpgaplugin.config import Config
 from fpgaplugin.state.records import texts
-from fpgaplugin.tasks import Latest, call_from_thread
+from fpgaplugin.tasks import Latest, all_of, call_from_thread
 from fpgaplugin.text import parse_id, quoted
 
 log = logging.getLogger(__name__)
@@ -107,16 +107,10 @@ class Programmer:
         before a port is changed, and what it raises passes through. The caller sets the deadline:
         cancelling is safe at any moment.
         """
-        outcomes = await asyncio.gather(
-            *(
-                self._on_card(card, partial(self._ensure, function, namespace, card, its), confirm)
-                for card, its in self._by_card(ports)
-            ),
-            return_exceptions=True,
+        await all_of(
+            self._on_card(card, partial(self._ensure, function, namespace, card, its), confirm)
+            for card, its in self._by_card(ports)
         )
-        for outcome in outcomes:
-            if outcome is not None:
-                raise outcome
 
     async def are_one(self, functions: Collection[str], card: Card) -> bool:
         """Whether these names and IDs all mean one image on this card. Raises ProgrammingError."""

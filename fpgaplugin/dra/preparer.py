@@ -27,6 +27,7 @@ from fpgaplugin.dra.claims import CLAIM, Assignment, assignments
 from fpgaplugin.dra.functions import Functions
 from fpgaplugin.dra.prepared import PreparedClaim, PreparedClaims, devices_in_use, this_boot
 from fpgaplugin.dra.specs import ClaimSpec, devices_by_name, grant_for
+from fpgaplugin.tasks import all_of
 from fpgaplugin.text import quoted
 
 log = logging.getLogger(__name__)
@@ -129,9 +130,8 @@ class Preparer:
         self._require_free(claim)
         self._preparing[claim.uid] = claim
         try:
-            loads = (self._loaded(claim, each, confirm) for each in claim.assignments)
-            outcomes = await asyncio.gather(*loads, return_exceptions=True)
-            claim = evolve(claim, assignments=tuple(map(_or_raise, outcomes)), boot=this_boot())
+            loaded = await all_of(self._loaded(claim, each, confirm) for each in claim.assignments)
+            claim = evolve(claim, assignments=tuple(loaded), boot=this_boot())
             grant = self._grant(claim, claim.assignments)
             self._cdi.names_for(grant)
             await self._store.put(claim)
@@ -202,9 +202,3 @@ async def _never(card: Card, ports: Sequence[Port]) -> None:
 
 def _asked(claim: PreparedClaim) -> list[Assignment]:
     return [evolve(assignment, function_id=None) for assignment in claim.assignments]
-
-
-def _or_raise(outcome: Assignment | BaseException) -> Assignment:
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome

@@ -23,7 +23,7 @@ from fpgaplugin.cluster.api import POD, TIMEOUT, ApiClient, ApiError, Object
 from fpgaplugin.config import Config
 from fpgaplugin.kubelet.prestart_pod import Pod, Wish
 from fpgaplugin.metrics.counters import outcomes
-from fpgaplugin.tasks import Latest
+from fpgaplugin.tasks import Latest, all_of
 from fpgaplugin.text import parse_id, printable, quoted
 
 #: Just short of the kubelet's 30 s, at which all that it would say is that time ran out.
@@ -96,7 +96,7 @@ class PreStart:
 
         pod, grants = Pod(body), [self._resolve(resource, id_) for id_ in ids]
         functions = [await self._function_for(grant, pod, answer) for grant in grants]
-        loads = (
+        await all_of(
             self._check_function(grant.device, function, holder.namespace)
             if grant.device.function_id
             else self._programmer.ensure(
@@ -107,9 +107,6 @@ class PreStart:
             )
             for grant, function in zip(grants, functions, strict=True)
         )
-        for outcome in await asyncio.gather(*loads, return_exceptions=True):
-            if outcome is not None:
-                raise outcome
 
     def _resource_says_all(self, resource: str, ids: Sequence[str]) -> bool:
         """In af mode its name asks for a function, unless it is an alias for just any."""
