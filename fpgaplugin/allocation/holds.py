@@ -17,9 +17,11 @@ from fpgaplugin.tasks import Latest, Nudge, background
 
 log = logging.getLogger(__name__)
 
-# The API has no watch. It is asked this often while a hold is in doubt, and otherwise.
+# The API has no watch. It is asked this often while a hold is in doubt, and then ever less often.
 _EAGER_INTERVAL = 1.0
-_RESTING_INTERVAL = 5.0
+_HELD_INTERVAL = 5.0
+# With nothing held there is little to learn, since a new hold begins with a grant of ours.
+_IDLE_INTERVAL = 60.0
 # A burst of changes or grants costs the kubelet one question.
 _MINIMUM_INTERVAL = 0.1
 # A kubelet that hangs cannot be waited for.
@@ -45,7 +47,7 @@ class Holds:
             os.path.exists(socket) or (bool(self.ledger.holds) and os.path.isdir(socket.parent))
         )
         self._catching_up = asyncio.Lock()
-        self._caught_up_at = 0.0
+        self._asked_at = self._caught_up_at = 0.0
         #: The holds that are enforced.
         self.current: Latest[frozenset[Hold]] = Latest(frozenset())
 
@@ -53,6 +55,11 @@ class Holds:
         if self._api:
             self.ledger.granted(resource, grant)
             self._enforce()
+            self._wake()
+
+    def freshen(self) -> None:
+        """Somebody is looking, so ask soon if the last answer is old."""
+        if time.monotonic() > self._asked_at + _HELD_INTERVAL:
             self._wake()
 
     def objection_to_programming(self, keys: set[str], ours: Callable[[Entry], bool]) -> str | None:
@@ -70,6 +77,7 @@ class Holds:
         """Ask the kubelet now, and take its answer in. Raises PodResourcesError."""
         if self._api is None:
             raise PodResourcesError("pod-resources-socket is off")
+        self._asked_at = time.monotonic()
         try:
             answer = await self._api.ask(timeout)
         except PodResourcesError as error:
@@ -114,15 +122,23 @@ class Holds:
         try:
             async with background() as tasks:
                 tasks.start("pin holds", self._follow_cache())
+                pause = _EAGER_INTERVAL
                 while True:
                     await self._save()
-                    eager = self._enforcing and (self.ledger.releasing or not self.answering)
-                    await self._wake.wait(_EAGER_INTERVAL if eager else _RESTING_INTERVAL)
+                    await self._wake.wait(pause)
                     await self._save()
                     await asyncio.sleep(_MINIMUM_INTERVAL)
                     await self.refresh()
+                    pause = min(2 * pause, self._longest_pause())
         finally:
             await self._api.close()
+
+    def _longest_pause(self) -> float:
+        if not self._enforcing:
+            return _HELD_INTERVAL  # looking for a socket that is not there costs next to nothing
+        if self.ledger.releasing or not self.answering:
+            return _EAGER_INTERVAL
+        return _HELD_INTERVAL if any(hold.ports for hold in self.current.value) else _IDLE_INTERVAL
 
     async def _follow_cache(self) -> None:
         inventory = self._cache.snapshot.inventory

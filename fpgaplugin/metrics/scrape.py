@@ -34,6 +34,7 @@ class Scraper:
     config_is_current: Callable[[], bool]
 
     async def scrape(self) -> bytes:
+        self.holds.freshen()
         readings = await self.sensors.read(self.cache.snapshot.inventory.values())
         inventory, offer = self.cache.snapshot.inventory, self.cache.snapshot.offer
         parts = []
