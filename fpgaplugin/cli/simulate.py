@@ -1,6 +1,8 @@
 """``fpgaplugin simulate``"""
 
+import os
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from fpgaplugin.sim import (
     manifest,
 )
 from fpgaplugin.sim.node import CARD_LIMIT, MARKER
+from fpgaplugin.text import parse_id, quoted
 
 _FUNCTIONS = {"nlb0": NLB0, "nlb3": NLB3, "none": "0" * 32}
 
@@ -52,6 +55,7 @@ def _card_options(command: options.Command) -> options.Command:
         click.option(
             "--driver", type=click.Choice([*DRIVERS], case_sensitive=False), default="dfl"
         ),
+        click.option("--shell", metavar="VBNV", help="An Alveo's; by default a U55C's."),
     ):
         command = option(command)
     return command
@@ -77,13 +81,19 @@ def simulate() -> None:
 )
 def init(folder: Path, cards: int, char_major: int | None, **card: Any) -> None:
     """Make a node. One that is there already is left as it is."""
-    if (folder / "sys" / MARKER).exists():
+    if os.path.exists(folder / "sys" / MARKER):
         SimulatedNode(folder)  # refuses one that is damaged or too new
         click.echo(f"{folder} is a simulated node already, and was left as it is.")
     else:
         node = SimulatedNode.create(folder, char_major=char_major)
-        for _ in range(cards):
-            node.plug(**card)
+        try:
+            for _ in range(cards):
+                node.plug(**card)
+        except (SimulationError, OSError):
+            # Or the corrected command would find a node, and leave it without its cards.
+            for made in (node.sysfs, node.dev):
+                shutil.rmtree(made, ignore_errors=True)
+            raise
     _say_how_to_list(folder)
 
 
@@ -123,6 +133,21 @@ def unplug(folder: Path, card: str) -> None:
 def program(folder: Path, port: str, function: str) -> None:
     """Load a function: an ID, nlb0, nlb3 or none."""
     SimulatedNode(folder).program(port, function)
+
+
+@simulate.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("function", callback=_function)
+@click.option("--name", help="What pods call it; by default the file's name, without .gbs.")
+@click.option("--corrupt", is_flag=True, help="Make one that the card rejects.")
+def bitstream(file: Path, function: str, name: str | None, corrupt: bool) -> None:
+    """Write a GBS file for simulated cards. FUNCTION is an ID, nlb0 or nlb3."""
+    from fpgaplugin.sim.programming import CORRUPT, gbs
+
+    if (function_id := parse_id(function)) is None:
+        raise click.UsageError(f"{quoted(function)} is not nlb0, nlb3 or an ID of 32 hex digits")
+    with open(file, "xb") as output:  # never over a real bitstream
+        output.write(gbs(function_id, name or file.stem, body=CORRUPT if corrupt else b""))
 
 
 @simulate.command(epilog="\b\n" + "\n".join(f"{name:<10} {text}" for name, text in FAULTS.items()))
