@@ -9,13 +9,13 @@ from attrs import asdict
 from rich.text import Text
 
 from fpgaplugin.cache import Device, Fault, Reason
-from fpgaplugin.cache.offer import unmatched_patterns
+from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options, snapshot
-from fpgaplugin.config import Sources
-from fpgaplugin.diagnosis.survey import Survey, survey
+from fpgaplugin.config import Api, Sources
+from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns, survey
 from fpgaplugin.text import printable
 
-_HEADINGS = ("DEVICE", "CARD", "MODEL", "NUMA", "HEALTH", "TEMP", "RESOURCE", "HOLDER")
+_HEADINGS = ("DEVICE", "CARD", "MODEL", "NUMA", "HEALTH", "TEMP")
 
 
 def _missing(node: Survey) -> list[Device]:
@@ -37,7 +37,7 @@ def _missing(node: Survey) -> list[Device]:
     ]
 
 
-def _row(node: Survey, device: Device) -> list[str | Text | None]:
+def _row(node: Survey, device: Device, *, claims: bool) -> list[str | Text | None]:
     degrees = node.temperature(device)
     numa_node = device.pci.numa_node if device.pci else None
     return [
@@ -47,7 +47,7 @@ def _row(node: Survey, device: Device) -> list[str | Text | None]:
         None if numa_node is None else str(numa_node),
         display.health(device),
         None if degrees is None else f"{degrees:.0f} °C",
-        device.resource,
+        claimed_name(device.key) if claims and device.resource else device.resource,
         ", ".join(map(str, node.holders(device))),
     ]
 
@@ -67,6 +67,8 @@ def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) ->
     """Show every FPGA, and why any is not offered."""
     with snapshot.looking_at(snapshot_file, sources.load()) as config:
         node = asyncio.run(survey(config))
+        has_patterns = config.policy.match or config.policy.ignore
+        found = asyncio.run(find_candidates(config.discovery)) if has_patterns else []
     devices = [*node.devices(), *_missing(node)]
     if as_json:
         click.echo(json.dumps({"devices": [_describe(node, d) for d in devices]}, indent=2))
@@ -74,10 +76,12 @@ def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) ->
         place = f"in {snapshot_file}" if snapshot_file else f"under {config.sysfs_root}"
         click.echo(printable(f"No FPGA found {place}."))
     else:
-        display.print_table(_HEADINGS, (_row(node, device) for device in devices))
+        claims = config.api is Api.DRA  # no pod can ask for a resource's name then
+        headings = (*_HEADINGS, "IN CLAIMS" if claims else "RESOURCE", "HOLDER")
+        display.print_table(headings, (_row(node, device, claims=claims) for device in devices))
         if notes := [printable(f"{d.id}: {d.fault.detail}") for d in devices if d.fault]:
             click.echo("\n" + "\n".join(notes))
-    unmatched = unmatched_patterns(node.inventory, config.policy)
+    unmatched = idle_patterns(node, config.policy, found)
     for problem in (
         *node.state.problems,
         *(f"the pattern {p!r} matches no device" for p in unmatched),

@@ -12,6 +12,7 @@ from attrs import evolve
 
 from fpgaplugin import __version__
 from fpgaplugin.cli import options
+from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Config, ConfigError, Sources
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.diagnosis.survey import require_sysfs
@@ -28,9 +29,9 @@ option = click.option(
 
 @contextmanager
 def looking_at(file: Path | None, config: Config) -> Iterator[Config]:
-    """The settings under which a snapshot, if one is given, stands in for all of this machine."""
+    """The daemon's settings, or those under which a snapshot stands in for all of this machine."""
     if file is None:
-        yield config
+        yield asyncio.run(with_node_mode(config))
         return
     with tempfile.TemporaryDirectory(prefix="fpgaplugin-") as name:
         folder = Path(name)

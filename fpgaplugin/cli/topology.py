@@ -11,7 +11,9 @@ from fpgaplugin.allocation import topology
 from fpgaplugin.allocation.topology import Level
 from fpgaplugin.cache import scan
 from fpgaplugin.cli import display, options
-from fpgaplugin.config import ConfigError, Sources
+from fpgaplugin.cluster.node_mode import with_node_mode
+from fpgaplugin.config import Sources
+from fpgaplugin.diagnosis.survey import require_sysfs
 from fpgaplugin.text import printable
 
 _CELLS = {
@@ -61,9 +63,8 @@ def _print_matrix(distances: Mapping[str, Mapping[str, Level]]) -> None:
 @options.output
 def show_topology(sources: Sources, as_json: bool) -> None:
     """Draw the PCI tree, and how far each card is from each other."""
-    config = sources.load()
-    if not config.sysfs_root.is_dir():
-        raise ConfigError(f"sysfs-root: {config.sysfs_root} is not a folder")
+    config = asyncio.run(with_node_mode(sources.load()))
+    require_sysfs(config)
     devices = list(asyncio.run(scan(config.discovery, config.policy)).offer.devices())
     document = topology.document(config.node_name, devices, config.links)
     distances = topology.distances(devices, config.links)

@@ -16,12 +16,11 @@ from fpgaplugin.cache import (
     Quantity,
     Reason,
 )
-from fpgaplugin.cache.offer import unmatched_patterns
 from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
-from fpgaplugin.diagnosis.survey import Survey, find_candidates
+from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns
 from fpgaplugin.drivers import candidates, pci, repairs
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.state.cards import addresses
@@ -88,18 +87,13 @@ async def _of_links(node: Survey, card: Card) -> list[Finding]:
     return [finding for f in functions if (finding := await _of_link(node, card, f))]
 
 
-def _terms(candidate: Candidate) -> list[str | None]:
-    address = candidate.pci.address
-    return [address, address.partition(":")[2], candidate.model]
-
-
 def _of_unclaimed(node: Survey, policy: Policy, candidate: Candidate) -> Finding:
     address, obstacle = candidate.pci.address, repairs.obstacle(candidate)
     cause = f"{candidate.model or 'unknown model'}: {obstacle.cause}"
     if cordon := next((c for c in node.state.cordons if _slot(c) == _slot(address)), None):
         finding = of_fault(cordon, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))
         return evolve(finding, subject=address)
-    if pattern := next((p for p in policy.ignore if matches(p, _terms(candidate))), None):
+    if pattern := next((p for p in policy.ignore if matches(p, candidate.terms)), None):
         detail = f"{cause}; it matches the ignore pattern {quoted(pattern)}"
         return of_fault(address, Fault(Reason.IGNORED, detail))
     if not candidate.certain:
@@ -139,15 +133,14 @@ def _of_missing(node: Survey, unclaimed: list[Candidate]) -> Iterator[Finding]:
 
 
 def _of_config(node: Survey, config: Config, found: list[Candidate]) -> Iterator[Finding]:
-    policy, terms = config.policy, [term for candidate in found for term in _terms(candidate)]
-    for pattern in unmatched_patterns(node.inventory, policy):
-        if not matches(pattern, terms):
-            cause = f"the pattern {quoted(pattern)} matches no device"
-            fix = "compare it with `fpgaplugin list -o json`, and correct or remove it"
-            # One config often serves nodes with different cards, so this may be as intended.
-            shuts_out_all = pattern in policy.match and node.inventory and not node.offer.resources
-            severity = Severity.PROBLEM if shuts_out_all else Severity.NOTE
-            yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
+    policy = config.policy
+    for pattern in idle_patterns(node, policy, found):
+        cause = f"the pattern {quoted(pattern)} matches no device"
+        fix = "compare it with `fpgaplugin list -o json`, and correct or remove it"
+        # One config often serves nodes with different cards, so this may be as intended.
+        shuts_out_all = pattern in policy.match and node.inventory and not node.offer.resources
+        severity = Severity.PROBLEM if shuts_out_all else Severity.NOTE
+        yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
 
 
 async def examine_cards(node: Survey, config: Config) -> list[Finding]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fpgaplugin.allocation.hold_store import HoldStore
 from fpgaplugin.cache import Fault, Reason, uevents
+from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.config import Api, Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.survey import Survey
@@ -46,6 +47,11 @@ def _why_unwritable(folder: Path) -> str | None:
     return None
 
 
+def _not_served(name: str, command: str) -> Finding:
+    fix = f"start `fpgaplugin {command}`; if it runs, give this command the same settings"
+    return _note("not-served", f"no fpgaplugin serves {name}", fix)
+
+
 def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
     fix = "start the kubelet, and set --plugin-dir to device-plugins in its root folder"
     if config.api is Api.DRA:
@@ -54,6 +60,8 @@ def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
         exists = os.path.isdir(registry)
         why = _why_unwritable(registry) if exists else f"there is no folder at {registry}"
         yield _problem("kubelet", why, fix) if why else _ok("kubelet", f"{registry} is writable")
+        if not why and _why_silent(registry / f"{CLAIMED}.sock"):
+            yield _not_served(CLAIMED, "serve --api dra")
         return
     folder = config.plugin_dir
     if why := _why_silent(folder / KUBELET_SOCKET) or _why_unwritable(folder):
@@ -62,8 +70,7 @@ def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
     yield _ok("kubelet", f"it listens on {folder / KUBELET_SOCKET}")
     for resource in node.offer.resources:
         if _why_silent(folder / socket_name(folder, resource)):
-            fix = "start `fpgaplugin serve`; if it runs, give this command the same settings"
-            yield _note("not-served", f"no fpgaplugin serves {resource}", fix)
+            yield _not_served(resource, "serve")
 
 
 def _pod_resources(node: Survey, config: Config) -> Finding:
@@ -81,7 +88,7 @@ def _uevents() -> Finding:
     except (ImportError, OSError) as error:
         cause = f"cannot listen ({error}), so hot-plug is noticed only by polling"
         return _note("uevents", cause, "install libudev, and allow netlink sockets")
-    if _UID_MAP.exists() and _UID_MAP.read_text().split() != _EVERY_UID:
+    if os.path.exists(_UID_MAP) and _UID_MAP.read_text().split() != _EVERY_UID:
         cause = "a user namespace with its own network hears none, which leaves only polling"
         return _note("uevents", cause, "run in the host's user namespace (hostUsers: true)")
     return _ok("uevents", "the kernel's announcements can be heard")

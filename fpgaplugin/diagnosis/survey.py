@@ -1,5 +1,6 @@
 """One look at the node, as the daemon would see it, for commands that run beside the daemon."""
 
+import os
 import time
 from contextlib import closing
 from functools import partial
@@ -15,11 +16,12 @@ from fpgaplugin.cache import (
     Discovery,
     Inventory,
     Offer,
+    Policy,
     Quantity,
     Sensors,
     scan,
 )
-from fpgaplugin.cache.offer import Restrictions, make_offer
+from fpgaplugin.cache.offer import Restrictions, make_offer, unmatched_patterns
 from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Config, ConfigError
 from fpgaplugin.diagnosis.patience import patiently
@@ -89,8 +91,8 @@ def stored_ledger(config: Config) -> Ledger:
 
 
 def require_sysfs(config: Config) -> None:
-    if not config.sysfs_root.is_dir():
-        raise ConfigError(f"sysfs-root: {config.sysfs_root} is not a folder")
+    if not os.path.isdir(config.sysfs_root):
+        raise ConfigError(f"sysfs-root: {config.sysfs_root} is not a folder, or is out of reach")
 
 
 async def find_candidates(discovery: Discovery) -> list[candidates.Candidate]:
@@ -99,6 +101,12 @@ async def find_candidates(discovery: Discovery) -> list[candidates.Candidate]:
     if found is None:
         raise ConfigError("reading the IDs of the PCI functions does not return")
     return found
+
+
+def idle_patterns(node: Survey, policy: Policy, found: list[candidates.Candidate]) -> list[str]:
+    """The patterns that name neither a device nor a function that has yet to become one."""
+    terms = [term for candidate in found for term in candidate.terms]
+    return [p for p in unmatched_patterns(node.inventory, policy) if not matches(p, terms)]
 
 
 async def _read_cards(config: Config) -> Inventory:
@@ -124,7 +132,7 @@ async def survey(config: Config) -> Survey:
             problem = str(error)
         await api.close()
     ledger.pin(inventory)
-    enforced = config.pod_resources is not None and config.pod_resources.exists()
+    enforced = config.pod_resources is not None and os.path.exists(config.pod_resources)
     restrictions = Restrictions(
         holds=ledger.holds if enforced else frozenset(), cordons=state.cordons
     )

@@ -32,6 +32,11 @@ class Candidate:
         """Whether its driver is one that needs no rule."""
         return self.driver in _BUILT_IN
 
+    @property
+    def terms(self) -> list[str | None]:
+        """What a ``match`` or ``ignore`` pattern can call it."""
+        return [self.pci.address, self.pci.address.partition(":")[2], self.model]
+
 
 def is_xrt_card(function: PciFunction) -> bool:
     """Whether its IDs are in the ranges that Alveo and AWS shells use."""

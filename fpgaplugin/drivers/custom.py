@@ -63,7 +63,8 @@ def _foreign_member(path: str) -> Fault | None:
 
 def _vfio_nodes(probe: Probe, group: str) -> tuple[Node, ...]:
     unprotected = f"vfio/noiommu-{group}"
-    name = unprotected if (probe.discovery.dev_root / unprotected).exists() else f"vfio/{group}"
+    found = os.path.exists(probe.discovery.dev_root / unprotected)
+    name = unprotected if found else f"vfio/{group}"
     return probe.node(name), probe.node("vfio/vfio", shared=True)
 
 

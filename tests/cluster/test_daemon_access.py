@@ -1,5 +1,7 @@
 """The real daemon, with access to a stand-in API server."""
 
+import json
+
 import pytest
 
 from fpgaplugin.cluster.node_mode import ANNOTATION
@@ -44,7 +46,7 @@ async def test_devices_are_served_whatever_the_api_server_refuses(
     server.fail(403, "patch")
     flags = *access, "--publish=labels"
     async with StandInKubelet.running(root) as kubelet, serve(*flags) as daemon:
-        await daemon.logged("WARNING staying in af mode.*permission 'get' on 'nodes'")
+        await daemon.logged("INFO +staying in af mode.*permission 'get' on 'nodes'")
         await daemon.logged("WARNING updating the Node failed.*permission 'patch' on 'nodes'")
         await until_metric(daemon, "publication_failing", 1, target="node")
         await kubelet.until(lambda: AF0 in kubelet.view)
@@ -53,6 +55,23 @@ async def test_devices_are_served_whatever_the_api_server_refuses(
         server.recover()
         await until_metric(daemon, "publication_failing", 0, target="node")
     assert server.get("nodes", "node-1")["metadata"]["labels"]["fpgaplugin.io/count"] == "1"
+
+
+@pytest.mark.parametrize("metadata", [None, {"annotations": {ANNOTATION: 7}}, {"annotations": 7}])
+async def test_a_node_that_makes_no_sense_does_not_stop_the_daemon(server, access, serve, metadata):
+    server.fail(200, "get", body=json.dumps({"metadata": metadata}).encode())
+    async with serve(*access) as daemon:
+        await daemon.logged("WARNING staying in af mode")
+        await daemon.logged("af mode, id naming")
+
+
+@pytest.mark.parametrize("command", ["list", "doctor", "topology"])
+def test_commands_beside_the_daemon_follow_the_annotation(node, server, cli, command):
+    node.plug()
+    annotate(server, "region")
+    file = node.root / "config.yaml"
+    file.write_text(f"kubeconfig: {server.kubeconfig}\nnode-name: node-1\n")
+    assert REGION in cli(command, "--config", file, "-o", "json").stdout
 
 
 def test_publishing_says_what_it_lacks(access, cli):

@@ -45,3 +45,17 @@ def test_a_file_that_is_no_snapshot_is_one_line_and_status_2(root, cli):
         done = cli(*command, root / "notes")
         assert (done.returncode, done.stderr.count("\n")) == (2, 1)
         assert "notes is not a snapshot" in done.stderr
+
+
+def test_list_gives_the_names_in_claims_under_dra(node, cli):
+    node.plug()
+    table = cli("list", "--api=dra").stdout
+    assert "IN CLAIMS" in table
+    assert "fpga-0000-12-00-0-port0" in table
+    assert "intel.com/" not in table
+
+
+def test_a_pattern_that_names_a_driverless_function_is_no_typo(pci_function, cli):
+    pci_function("0000:05:00.0", 0x10EE, 0x9038)
+    said = cli("list", "--ignore=05:00.0", "--ignore=typo").stderr
+    assert said == "fpgaplugin: the pattern 'typo' matches no device\n"

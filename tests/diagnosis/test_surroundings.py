@@ -58,7 +58,13 @@ async def test_dra_needs_the_registry_folder_and_cdi_but_no_kubelet_socket(root,
     assert "plugins_registry" in findings["kubelet"].cause
     (root / "cdi").unlink()
     write(root, {"plugins_registry": None})
-    assert not problems(await examine(**settings))
+    findings = await examine(**settings)
+    assert not problems(findings)
+    assert "--api dra" in findings["not-served"].fix
+    with socket.socket(socket.AF_UNIX) as daemon:
+        daemon.bind(str(root / "plugins_registry/fpga.fpgaplugin.io.sock"))
+        daemon.listen()
+        assert "not-served" not in await examine(**settings)
 
 
 @pytest.mark.parametrize(
