@@ -12,6 +12,7 @@ from attrs import field, frozen
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import Device, DeviceCache, Fault, Reason
 from fpgaplugin.cluster.api import EVENT, POD, ApiClient, ApiError, Object
+from fpgaplugin.state.cards import addresses
 from fpgaplugin.text import printable
 
 log = logging.getLogger(__name__)
@@ -64,10 +65,12 @@ class Events:
     def view(self) -> dict[str, Health]:
         """By device key. A device that goes while its card stays is only a change of mode."""
         snapshot = self._cache.snapshot
+        # Half a U30 is a card of its own, until the other half returns and takes it in.
+        present = {address for card in snapshot.inventory.values() for address in addresses(card)}
         view = {
             key: Health.of(old.device, _GONE)
             for key, old in self._told.items()
-            if old.device.card not in snapshot.inventory and not old.set_aside
+            if old.device.card not in present and not old.set_aside
         }
         for device in snapshot.offer.devices():
             old, reason = self._told.get(device.key), device.fault and device.fault.reason

@@ -5,6 +5,7 @@ from fpgaplugin.cache import Mode, Reason
 from fpgaplugin.config import Publication
 from fpgaplugin.sim import NLB3
 from tests.support.names import AF0
+from tests.support.pci_trees import u30_chip
 from tests.support.waiting import eventually
 
 EVENTS = (Publication.EVENTS,)
@@ -67,6 +68,33 @@ async def test_each_kind_of_fault_is_told_and_taken_back(
         node.heal(cards[0])
         running.cache.rescan()
         await eventually(lambda: latest() == "FPGARecovered")
+
+
+async def test_a_u30_that_gets_its_lower_chip_back_is_not_said_to_have_gone(
+    root, node, server, publishing
+):
+    low, high = "0000:00:1e.0", "0000:00:1f.0"
+
+    def messages():
+        return [event["message"] for event in server.all("events")]
+
+    async with publishing(publish=EVENTS) as running:
+        u30_chip(root, low, 128)
+        u30_chip(root, high, 129)
+        running.cache.rescan()
+        await until_reason(running, low, None)
+        (link := node.sysfs / "bus/pci/devices" / low).resolve().rename(root / "pulled")
+        link.unlink()
+        running.cache.rescan()
+        await eventually(lambda: any(m.startswith(f"{high} has failed") for m in messages()))
+        before = len(messages())
+        u30_chip(root, low, 128)
+        running.cache.rescan()
+        await until_reason(running, low, None)
+        # A later event, after which all that the return caused has been sent.
+        last = node.plug(fault="fatal")
+        await eventually(lambda: any(last in message for message in messages()))
+    assert not [m for m in messages()[before:] if m.startswith(f"{high} has failed (missing")]
 
 
 async def test_the_holder_hears_that_its_card_has_gone(node, server, cards, publishing):
