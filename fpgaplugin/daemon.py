@@ -12,7 +12,7 @@ from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import DeviceCache, Sensors
 from fpgaplugin.cache.journal import keep_journal
 from fpgaplugin.cluster.api import ApiClient, has_access
-from fpgaplugin.cluster.node_mode import apply_node_mode
+from fpgaplugin.cluster.node_mode import apply_node_mode, apply_node_mode_late
 from fpgaplugin.cluster.publisher import Publisher
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
@@ -84,9 +84,10 @@ class Daemon:
     async def run(self) -> None:
         """Serve until cancelled."""
         async with AsyncExitStack() as stack:
+            mode_is_known = True
             if self._api:
                 await stack.enter_async_context(self._api)
-                await apply_node_mode(self._api, self._live)
+                mode_is_known = await apply_node_mode(self._api, self._live)
                 self._cache.set_policy(self._live.value.policy)
             config = self._live.value
             log.info("fpgaplugin %s: %s mode, %s naming", __version__, config.mode, config.naming)
@@ -104,6 +105,8 @@ class Daemon:
             tasks.start("config file", self._live.run())
             tasks.start("config changes", self._apply_config())
             tasks.start("publisher", self._publisher.run())
+            if self._api and not mode_is_known:
+                tasks.start("node's mode", apply_node_mode_late(self._api, self._live))
             if self._keeper:
                 tasks.start("state folder", self._keeper.run())
             if config.metrics_address:

@@ -23,8 +23,9 @@ from fpgaplugin.cache import (
 )
 from fpgaplugin.cache.offer import Restrictions, make_offer, unmatched_patterns
 from fpgaplugin.cache.policy import matches
-from fpgaplugin.config import Config, ConfigError
+from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.diagnosis.patience import patiently
+from fpgaplugin.dra.prepared import recorded_devices
 from fpgaplugin.drivers import candidates, repairs
 from fpgaplugin.drivers.sysfs import natural
 from fpgaplugin.state.cards import CardState, CardStore
@@ -87,7 +88,10 @@ def stored_ledger(config: Config) -> Ledger:
         holds = HoldStore(config.state_dir).load() if config.state_dir else set()
     except StateError:
         holds = set()
-    return Ledger(time.monotonic, cdi=config.uses_cdi, holds=holds)
+    ledger = Ledger(time.monotonic, cdi=config.uses_cdi, holds=holds)
+    if config.api is Api.DRA:  # under the other API nothing would ever remove a record
+        ledger.include_claims(partial(recorded_devices, config.kubelet_dir))
+    return ledger
 
 
 def require_sysfs(config: Config) -> None:

@@ -103,6 +103,16 @@ def _is_set(attribute: sysfs.Attribute) -> bool:
     return bool(sysfs.as_number(attribute))
 
 
+def _watch_flag(probe: Probe, path: str, fault: Fault) -> Fault | None:
+    def judge(attribute: sysfs.Attribute) -> Fault | None:
+        if isinstance(attribute, int) and attribute not in _GONE:  # older drivers lack some
+            name = os.path.basename(path)
+            return Fault(Reason.UNREADABLE, f"cannot read {name}: {os.strerror(attribute)}")
+        return fault if _is_set(attribute) else None
+
+    return probe.watch(path, judge)
+
+
 def _factory_image(management: str) -> Fault | None:
     for flag, image in (("mfg", "factory"), ("recovery", "recovery")):
         if sysfs.number(f"{management}/{flag}"):
@@ -121,13 +131,14 @@ def _judge_health(probe: Probe, user: str, management: str | None) -> Fault | No
     reset = f"reset it with `xrt-smi reset --device {os.path.basename(user)}`"
     # The user function's copy is only what the management function last told it.
     firewalls = sysfs.matching(management, _FIREWALL) if management else []
-    for firewall in firewalls or sysfs.matching(user, _FIREWALL):
-        if probe.watch(f"{firewall}/status", _is_set):
-            return Fault(Reason.FIREWALL, f"its AXI firewall has tripped; {reset}")
-    if probe.watch(f"{user}/device_bad_state", _is_set):
-        return Fault(Reason.BAD_STATE, f"its command scheduler has given up; {reset}")
-    if probe.watch(f"{user}/dev_offline", _is_set):
-        return Fault(Reason.OFFLINE, "the driver has taken it offline")
+    tripped = Fault(Reason.FIREWALL, f"its AXI firewall has tripped; {reset}")
+    flags = {f"{folder}/status": tripped for folder in firewalls or sysfs.matching(user, _FIREWALL)}
+    given_up = Fault(Reason.BAD_STATE, f"its command scheduler has given up; {reset}")
+    flags[f"{user}/device_bad_state"] = given_up
+    flags[f"{user}/dev_offline"] = Fault(Reason.OFFLINE, "the driver has taken it offline")
+    for path, fault in flags.items():
+        if found := _watch_flag(probe, path, fault):
+            return found
     if isinstance(ready, int):
         return Fault(Reason.UNREADABLE, f"cannot read ready: {os.strerror(ready)}")
     if _is_set(ready):

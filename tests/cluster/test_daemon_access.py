@@ -31,6 +31,19 @@ async def test_the_annotation_outranks_the_flag_from_the_first_list(
     assert not any(AF0 in line for line in daemon.log)
 
 
+async def test_a_silent_api_server_delays_the_mode_and_not_the_devices(
+    root, node, server, access, serve
+):
+    node.plug()
+    annotate(server, "region")
+    server.fail(None, times=1)
+    server.fail(503)
+    async with StandInKubelet.running(root) as kubelet, serve(*access):
+        await kubelet.until(lambda: AF0 in kubelet.view)
+        server.recover()
+        await kubelet.until(lambda: REGION in kubelet.view)
+
+
 def test_a_bad_mode_in_the_annotation_is_fatal(server, access, cli):
     annotate(server, "regoin")
     done = cli("serve", *access)

@@ -1,5 +1,6 @@
 """Programming for a claim must harm no pod that is running."""
 
+import asyncio
 import os
 
 from fpgaplugin.sim import NLB0, NLB3
@@ -59,3 +60,18 @@ async def test_recovering_a_running_pods_record_never_programs(root, node, clust
         assert node.find(card).functions == [NLB0]
         node.program(card, NLB3)
         await eventually((records(root) / "uid-tenant.json").exists)
+
+
+async def test_commands_respect_a_claim_that_the_kubelet_omits(root, node, cluster, driver, cli):
+    card = node.plug()
+    claim = cluster.claim("of-an-init-container", PORT0)
+    flags = "--api=dra", f"--state-dir={root / 'state'}"
+    program = "program", PORT0, "nlb3", stock(root), *flags
+    async with driver():
+        await cluster.until_offered(PORT0)
+        await cluster.prepare(claim)
+        for command in (program, ("drain", card, "--timeout=10ms", *flags)):
+            done = await asyncio.to_thread(cli, *command)
+            assert (done.returncode, "held by a pod" in done.stderr) == (1, True), done.stderr
+        await cluster.unprepare(claim)
+        assert (await asyncio.to_thread(cli, *program)).returncode == 0

@@ -17,7 +17,7 @@ from tests.support.pci_trees import (
     u30_chip,
     user,
 )
-from tests.support.trees import discovery, summary, write
+from tests.support.trees import attribute, discovery, look, summary, write
 
 USER, MANAGEMENT = "0000:81:00.1", "0000:81:00.0"
 
@@ -296,3 +296,11 @@ def test_the_simulator_refuses_what_does_not_apply_to_a_card(root, node):
         with pytest.raises(SimulationError, match=words):
             change()
     assert node.cards() == before
+
+
+@pytest.mark.parametrize("flag", ["firewall.m.*/status", "device_bad_state", "dev_offline"])
+def test_a_health_flag_that_cannot_be_read_is_not_taken_for_clear(root, node, flag):
+    card = node.plug("xrt")
+    attribute(node, flag).write_text("!EIO")
+
+    assert look(root).inventory[card].fault.reason == "unreadable"
