@@ -10,6 +10,8 @@ from fpgaplugin.wire import rpc
 
 SERVICE = api.DESCRIPTOR.services_by_name["PodResourcesLister"]
 
+_LONGEST_CALL = 10.0
+
 
 class PodResourcesError(Exception):
     pass
@@ -57,9 +59,10 @@ class PodResources:
         try:
             pods: api.Pods = await list_pods(api.Question(), timeout=timeout)
         except grpc.aio.AioRpcError as error:
-            # Dropped, so that the next call does not wait out this channel's back-off. It is not
-            # closed, which would cancel the calls of other tasks.
-            self._channel = None
+            # The next call must not wait out this channel's back-off.
+            if self._channel is channel:
+                self._channel = None
+                await channel.close(grace=_LONGEST_CALL)  # other tasks' calls may be under way
             raise PodResourcesError(f"{self.socket} does not answer: {error.code().name}") from None
         return pods
 
