@@ -27,8 +27,8 @@ WEIGHTS = {
 }
 OPERATIONS_PER_CHECK = 100
 PATIENCE = 60
-#: Python does not give back the memory of its busiest moment, and gRPC's thread pool breathes.
-ALLOWANCE = {"RSS KiB": 4096, "threads": 2}
+#: Bounded caches fill for longer than a short run's warm-up, and gRPC's thread pool breathes.
+ALLOWANCE = {"RSS KiB": 6144, "peak RSS KiB": 8192, "threads": 2}
 QUIET_SECONDS = 2
 
 
@@ -84,6 +84,7 @@ class Soak:
         pid, metrics = self.daemon.process.pid, await self.scrape()
         return {
             "RSS KiB": sandbox.status(pid, "VmRSS"),
+            "peak RSS KiB": sandbox.status(pid, "VmHWM"),
             "threads": sandbox.status(pid, "Threads"),
             "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
             "sockets": len(os.listdir(self.world.kubelet.plugin_dir)),

@@ -1,14 +1,13 @@
 """The ``fpgaplugin`` command. Each subcommand has a module, imported only when it is needed."""
 
 import importlib
-import os
 import re
 import sys
 from typing import NoReturn
 
 import click
 
-from fpgaplugin import __version__
+from fpgaplugin import __version__, runtime
 from fpgaplugin.text import printable
 
 #: In the order of ``--help``, each with its module.
@@ -81,8 +80,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 def main() -> None:
     """Status 2 means a mistake in the command or the config, and 1 any other failure."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would write past our logging
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    runtime.prepare()
     try:
         sys.exit(fpgaplugin.main(normalize(sys.argv[1:]), "fpgaplugin", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

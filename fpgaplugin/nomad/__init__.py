@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 
-from fpgaplugin import __version__
+from fpgaplugin import __version__, runtime
 
 NAME = "nomad-device-fpga"
 
@@ -38,8 +38,7 @@ def main() -> None:
     # These reach the agent's whole process group, and the agent decides what they mean.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    runtime.prepare()
 
     from fpgaplugin.nomad import process
 

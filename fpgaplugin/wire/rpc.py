@@ -21,9 +21,15 @@ def address(path: str | os.PathLike[str]) -> str:
 
 
 def channel(path: str | os.PathLike[str]) -> grpc.aio.Channel:
-    # Channels to one path would otherwise share their back-off, and keep a kubelet that has just
-    # returned waiting for most of a second.
-    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.default_authority", "localhost")]
+    options = [
+        ("grpc.default_authority", "localhost"),
+        # Channels to one path would otherwise share their back-off, and keep a kubelet that has
+        # just returned waiting for most of a second.
+        ("grpc.use_local_subchannel_pool", 1),
+        # A call that meets a server as it stops can be retried without pause until its deadline,
+        # and keeps every attempt in memory: over a gigabyte. Our callers retry for themselves.
+        ("grpc.enable_retries", 0),
+    ]
     return grpc.aio.insecure_channel(address(path), options)
 
 
