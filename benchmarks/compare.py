@@ -36,7 +36,7 @@ def plugins(arguments, kubeconfig):
     yield Plugin("fpgaplugin", ours, [*ours, access, "-publish=labels,topology,events"], True, 20)
     if arguments.peer:  # Intel's does not start without an API server
         command = [str(arguments.peer.absolute()), access]
-        yield Plugin(arguments.peer_name, command, command, False, 90)
+        yield Plugin(arguments.peer_name, command, command, False, 70)
 
 
 async def measure(arguments):

@@ -16,6 +16,7 @@ from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
 
+SETTLING_SECONDS = 35
 IDLE_SECONDS = 60
 CALL_SECONDS = 3
 
@@ -94,7 +95,7 @@ async def starting(bench, plugin):
         return took
 
     bench.fit(16)
-    yield "Start to first list, p50", "ms", statistics.median(await sample(start, 15, 10))
+    yield "Start to first list, p50", "ms", statistics.median(await sample(start, 50, 15))
     async with bench.running(plugin.command):
         yield "Kubelet restart to list, p50", "ms", statistics.median(await sample(restart, 30, 10))
 
@@ -139,7 +140,7 @@ async def allocate(bench, plugin):
 async def idle(bench, plugin):
     bench.fit(16)
     async with bench.running(plugin.command) as (process, _):
-        await asyncio.sleep(3)
+        await asyncio.sleep(SETTLING_SECONDS)
         before = cpu_seconds(process.pid)
         await asyncio.sleep(IDLE_SECONDS)
         used = cpu_seconds(process.pid) - before

@@ -19,7 +19,7 @@ Inventory = Mapping[str, Card]
 _devices_of = lru_cache(maxsize=512)(devices_of)
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, cache_hash=True)
 class Hold:
     """A device that a workload has."""
 

@@ -1,5 +1,6 @@
 """Answers the kubelet's questions about handing devices out, for every resource."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -56,7 +57,9 @@ class Allocator:
         response = api.Grants(containers=[self._encode(grant) for grant in grants])
         for grant in grants:
             self.holds.granted(resource, grant)
-            log.info("allocated %s of %s", ", ".join(d.id for d in grant.devices), resource)
+            ids = ", ".join(device.id for device in grant.devices)
+            # Once the answer is on its way, so that the kubelet does not wait for our log.
+            asyncio.get_running_loop().call_soon(log.info, "allocated %s of %s", ids, resource)
         return response
 
     def _encode(self, grant: Grant) -> api.Grants.Grant:
