@@ -15,6 +15,10 @@ KUBELET_DIR = Path("/var/lib/kubelet")
 NODE_NAME = "bench"
 
 
+class PluginEnded(Exception):
+    pass
+
+
 class TimedNode(SimulatedNode):
     """Notes when a card enters its class, which is before any event about it is sent."""
 
@@ -82,7 +86,7 @@ class Bench:
 
     async def _must_stay_up(self, process):
         status = await process.wait()
-        raise RuntimeError(f"the plugin ended with status {status}: {self.log.read_text()[-2000:]}")
+        raise PluginEnded(f"the plugin ended with status {status}: {self.log.read_text()[-2000:]}")
 
     def _note_time(self, resource, listed):
         self.listed_at = time.perf_counter()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import chart, measures, sandbox
-from benchmarks.bench import NODE_NAME, Bench
+from benchmarks.bench import NODE_NAME, Bench, PluginEnded
 from tests.support.api_server import JsonHandler, listening, write_kubeconfig
 
 
@@ -29,6 +29,7 @@ class Plugin:
     has_metrics: bool
     #: Seconds to spend on hot-plug samples. One that polls needs longer to give enough.
     patience: float
+    tries: int = 1
 
 
 def plugins(arguments, kubeconfig):
@@ -36,7 +37,17 @@ def plugins(arguments, kubeconfig):
     yield Plugin("fpgaplugin", ours, [*ours, access, "-publish=labels,topology,events"], True, 20)
     if arguments.peer:  # Intel's does not start without an API server
         command = [str(arguments.peer.absolute()), access]
-        yield Plugin(arguments.peer_name, command, command, False, 70)
+        yield Plugin(arguments.peer_name, command, command, False, 70, tries=4)
+
+
+async def take_on(bench, plugin, take):
+    """A peer that crashes gets more tries, so that its bug does not cost the run."""
+    for _ in range(plugin.tries - 1):
+        try:
+            return [row async for row in take(bench, plugin)]
+        except PluginEnded:
+            print(f"{plugin.name} crashed in {take.__name__}; trying again", file=sys.stderr)
+    return [row async for row in take(bench, plugin)]
 
 
 async def measure(arguments):
@@ -47,7 +58,7 @@ async def measure(arguments):
         for take in measures.ALL:
             if not arguments.only or take.__name__ in arguments.only:
                 for plugin in subjects:
-                    async for name, unit, value in take(bench, plugin):
+                    for name, unit, value in await take_on(bench, plugin, take):
                         print(f"{plugin.name}: {name}: {value:.2f} {unit}", file=sys.stderr)
                         rows.setdefault((name, unit), {})[plugin.name] = value
     return rows, [plugin.name for plugin in subjects]
