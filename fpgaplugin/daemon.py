@@ -11,8 +11,8 @@ from fpgaplugin.allocation.cdi import CdiSpecs
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import DeviceCache, Sensors
 from fpgaplugin.cache.journal import keep_journal
-from fpgaplugin.cluster.api import ApiClient, has_access
-from fpgaplugin.cluster.node_mode import apply_node_mode, apply_node_mode_late
+from fpgaplugin.cluster.api import ApiClient
+from fpgaplugin.cluster.node_mode import apply_node_mode, apply_node_mode_late, reads_node_mode
 from fpgaplugin.cluster.publisher import Publisher
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
@@ -42,9 +42,8 @@ class FrontEnd(Protocol):
 
 
 def _wants_api(config: Config) -> bool:
-    reads_node_mode = config.node_name and has_access(config)
     needs_it = config.publish or config.bitstream_dir or config.api is Api.DRA
-    return bool(needs_it or config.kubeconfig or reads_node_mode)
+    return bool(needs_it or config.kubeconfig or reads_node_mode(config))
 
 
 class Daemon:

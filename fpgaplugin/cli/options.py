@@ -29,7 +29,8 @@ def _option(key: str) -> Callable[[Command], Command]:
     ]
     text = f"{setting.help}  [{'; '.join(filter(None, notes))}]" if any(notes) else setting.help
     # As in Go, a bare boolean flag is true.
-    bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if key == "cdi" else {}
+    is_boolean = setting.metavar == "[BOOL]"
+    bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if is_boolean else {}
     return click.option(
         f"--{key}", metavar=setting.metavar, help=text, multiple=setting.repeatable, **bare
     )

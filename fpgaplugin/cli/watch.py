@@ -10,6 +10,7 @@ from rich.text import Text
 from fpgaplugin import logs
 from fpgaplugin.cache import DeviceCache, Diff
 from fpgaplugin.cli import display, options, signals
+from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Config, Sources
 from fpgaplugin.text import printable
 
@@ -43,6 +44,7 @@ def _print_text(diff: Diff) -> None:
 
 
 async def _watch(config: Config, as_json: bool) -> None:
+    config = await with_node_mode(config)
     async with DeviceCache(
         config.discovery,
         config.policy,

@@ -21,8 +21,14 @@ ANNOTATION = "fpga.intel.com/device-plugin-mode"
 _PATIENCE = 2.0
 
 
+def reads_node_mode(config: Config) -> bool:
+    return bool(config.node_mode_annotation and config.node_name and has_access(config))
+
+
 async def _read(api: ApiClient, config: Config, timeout: float) -> Mode | None:
     """Raises ApiError, or ConfigError if the annotation names no mode."""
+    if not config.node_mode_annotation:
+        return None
     name = config.node_name
     if not name:
         log.info("cannot read the node's %s without node-name or NODE_NAME", ANNOTATION)
@@ -73,7 +79,7 @@ async def apply_node_mode_late(api: ApiClient, live: LiveConfig) -> None:
 
 async def with_node_mode(config: Config) -> Config:
     """For a command beside the daemon. It asks only if it has a node's name and credentials."""
-    if not (config.node_name and has_access(config)):
+    if not reads_node_mode(config):
         return config
     try:
         async with ApiClient(config) as api:

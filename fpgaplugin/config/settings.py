@@ -129,6 +129,9 @@ class Config:
     log_format: LogFormat = _choice(LogFormat.TEXT, "How log lines look.", live=True)
 
     node_name: str | None = _one(values.words, "NAME", "This node's name.", also="NODE_NAME")
+    node_mode_annotation: bool = _one(
+        values.boolean, "[BOOL]", "Let the Node's annotation override the mode.", default="true"
+    )
     kubeconfig: Path | None = _one(values.path, "FILE", "API access, instead of the pod's own.")
     master: str | None = _one(values.url, "URL", "The API server, instead of the kubeconfig's.")
     publish: tuple[Publication, ...] = _many(

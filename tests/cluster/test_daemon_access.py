@@ -1,11 +1,15 @@
 """The real daemon, with access to a stand-in API server."""
 
+import asyncio
 import json
+import subprocess
 
 import pytest
 
 from fpgaplugin.cluster.node_mode import ANNOTATION
+from fpgaplugin.sim.daemon import clean_environment
 from fpgaplugin.sim.kubelet import StandInKubelet
+from tests.support.commands import FPGAPLUGIN
 from tests.support.metrics import until_metric
 from tests.support.names import AF0, REGION
 
@@ -29,6 +33,17 @@ async def test_the_annotation_outranks_the_flag_from_the_first_list(
         assert list(kubelet.view) == [REGION]
         await daemon.logged("region-devel mode, id naming")
     assert not any(AF0 in line for line in daemon.log)
+
+
+async def test_the_annotation_can_be_turned_off_where_the_node_is_readable(
+    root, node, server, access, serve
+):
+    node.plug()
+    annotate(server, "regiondevel")
+    flags = *access, "--publish=labels", "--node-mode-annotation=false"
+    async with StandInKubelet.running(root) as kubelet, serve(*flags):
+        await kubelet.until(lambda: kubelet.view)
+        assert list(kubelet.view) == [AF0]
 
 
 async def test_a_silent_api_server_delays_the_mode_and_not_the_devices(
@@ -85,6 +100,24 @@ def test_commands_beside_the_daemon_follow_the_annotation(node, server, cli, com
     file = node.root / "config.yaml"
     file.write_text(f"kubeconfig: {server.kubeconfig}\nnode-name: node-1\n")
     assert REGION in cli(command, "--config", file, "-o", "json").stdout
+
+    file.write_text(f"{file.read_text()}node-mode-annotation: off\n")
+    assert AF0 in cli(command, "--config", file, "-o", "json").stdout
+
+
+async def test_watch_follows_the_annotation(node, server):
+    node.plug()
+    annotate(server, "region")
+    environ = {"FPGAPLUGIN_KUBECONFIG": str(server.kubeconfig), "NODE_NAME": "node-1"}
+    flags = "-ojson", f"--sysfs-root={node.sysfs}", f"--dev-root={node.dev}"
+    watch = await asyncio.create_subprocess_exec(
+        *FPGAPLUGIN, "watch", *flags, stdout=subprocess.PIPE, env=clean_environment() | environ
+    )
+    try:
+        assert list(json.loads(await watch.stdout.readline())["added"]) == [REGION]
+    finally:
+        watch.terminate()
+        await watch.communicate()
 
 
 def test_publishing_says_what_it_lacks(access, cli):
