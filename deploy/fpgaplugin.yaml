@@ -90,6 +90,8 @@ spec:
               value: "af"
             - name: FPGAPLUGIN_NAMING
               value: "id"
+            - name: FPGAPLUGIN_NODE_MODE_ANNOTATION
+              value: "false"
             - name: FPGAPLUGIN_PLUGIN_DIR
               value: "/var/lib/kubelet/device-plugins"
             - name: FPGAPLUGIN_STATE_DIR

@@ -2,6 +2,10 @@
 naming: intel
 nodeModeAnnotation: true
 
+# As in Intel's DaemonSet. It matters only on nodes that enforce SELinux.
+seLinuxOptions:
+  type: container_device_plugin_t
+
 # The -mode that Intel's plugin ran with: af, region or regiondevel.
 mode: af
 

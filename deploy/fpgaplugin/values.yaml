@@ -22,6 +22,7 @@ cdi: false
 cdiDir: /var/run/cdi
 
 # The daemon's config file. A change reaches the running pods, which are not replaced.
+# Put IDs in quotes, as in device: "0x9038", or Helm would make numbers of them.
 config: {}
 
 # Where each node keeps its cordons, the cards it has seen and the bitstreams they rejected.
@@ -43,7 +44,7 @@ publish:
 
 simulation:
   cards: 0 # above 0, each node gets this many simulated cards and its real ones are ignored
-  ports: 1
+  ports: 1 # to a card; under xrt, only 1
   driver: dfl # dfl, opae or xrt
   # With no cards, a folder on each node where `fpgaplugin simulate init` has already been run.
   # With cards, where to put them instead of a folder under /run.

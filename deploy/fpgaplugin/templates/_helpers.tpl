@@ -37,7 +37,7 @@ labels:
 {{/* The next helpers give an empty string when their feature is off. */}}
 
 {{- define "fpgaplugin.bitstreamDir" -}}
-{{- if ne .Values.programming.bitstreamDir "none" }}{{ .Values.programming.bitstreamDir }}{{ end -}}
+{{- with .Values.programming.bitstreamDir }}{{ if ne . "none" }}{{ . }}{{ end }}{{ end -}}
 {{- end -}}
 
 {{- define "fpgaplugin.publish" -}}

@@ -8,6 +8,7 @@ config: /etc/fpgaplugin/config.yaml
 mode: {{ .Values.mode }}
 naming: {{ .Values.naming }}
 api: {{ .Values.api }}
+node-mode-annotation: {{ quote .Values.nodeModeAnnotation }}
 plugin-dir: {{ print .Values.kubelet.rootDir "/device-plugins" | clean | quote }}
 metrics-address: ":{{ .Values.metrics.port }}"
 {{- if $simulation }}

@@ -19,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "fpgaplugin.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "fpgaplugin.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}

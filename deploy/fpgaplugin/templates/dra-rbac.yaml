@@ -63,6 +63,9 @@ spec:
       message: fpgaplugin may change only the slices of its own driver
     - expression: has(variables.slice.spec.nodeName) && variables.slice.spec.nodeName in variables.nodes
       message: fpgaplugin may change only the slices of the node that its pod runs on
+    # Allocations name a pool and a device, so a slice in another node's pool would collide.
+    - expression: request.operation == "DELETE" || variables.slice.spec.pool.name in variables.nodes
+      message: fpgaplugin may publish only the pool that is named after its node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -6,7 +6,8 @@ metadata:
 {{- end }}
 {{- $readable := list }}
 {{- if .Values.nodeModeAnnotation }}{{ $readable = append $readable "nodes" }}{{ end }}
-{{- if include "fpgaplugin.bitstreamDir" . }}{{ $readable = append $readable "pods" }}{{ end }}
+{{- /* Under DRA it is the claim that names the function. */}}
+{{- if and (include "fpgaplugin.bitstreamDir" .) (ne .Values.api "dra") }}{{ $readable = append $readable "pods" }}{{ end }}
 {{- if $readable }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

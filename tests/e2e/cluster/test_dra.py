@@ -134,15 +134,25 @@ def test_a_change_of_api_hands_no_port_out_twice(cluster, node, plugin):
     bound = "--bound-object-kind=Pod", f"--bound-object-name={plugin.pod.name}"
     token = kubectl("create", "token", "-n", NAME, NAME, *bound).strip()
 
-    def create_slice(node_name):
+    def slice_of(node_name, pool):
         spec = slices(cluster)[0]["spec"] | {"nodeName": node_name}
+        spec["pool"]["name"] = pool
         body = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "spec": spec}
-        text = json.dumps(body | {"metadata": {"name": "trial"}})
-        return kubectl(f"--token={token}", "create", "--dry-run=server", "-f-", stdin=text)
+        return body | {"metadata": {"name": "trial"}}
 
-    assert "created" in create_slice(cluster.node_name)
+    def attempt(verb, body):
+        return kubectl(f"--token={token}", verb, "--dry-run=server", "-f-", stdin=json.dumps(body))
+
+    own, foreign = cluster.node_name, slice_of("another-node", "another-node")
+    assert "created" in attempt("create", slice_of(own, own))
+    with pytest.raises(CommandError, match="only the pool that is named after its node"):
+        attempt("create", slice_of(own, "another-node"))
     with pytest.raises(CommandError, match="only the slices of the node that its pod runs on"):
-        create_slice("another-node")
+        attempt("create", foreign)
+    cluster.apply(foreign)
+    with pytest.raises(CommandError, match="only the slices of the node that its pod runs on"):
+        attempt("delete", foreign)
+    kubectl("delete", "resourceslice/trial")
 
     plugin.install(cdi=True)
     eventually(plugin.faults, {node.ports(claimed)[0]: "held"})

@@ -1,5 +1,6 @@
 """The ways in and out: the manifest, the simulated trial, the swap from Intel's, uninstalling."""
 
+import itertools
 import os
 import shutil
 import stat
@@ -9,7 +10,7 @@ import pytest
 import yaml
 
 from fpgaplugin.sim import INTERFACE, NLB0
-from tests.e2e.chart import DEPLOY, MANIFEST, CommandError, output
+from tests.e2e.chart import CHART, DEPLOY, MANIFEST, CommandError, output
 from tests.e2e.cluster.kubernetes import eventually, kubectl
 from tests.e2e.cluster.simulated import FUNCTION, INTEL_FUNCTION, INTEL_REGION, usable_nodes
 
@@ -107,6 +108,31 @@ def test_example_runs_non_root_on_simulated_cards(cluster, plugin, restricted, m
 
     plugin.run("simulate", "plug", "/simulation")
     eventually(lambda: list(cluster.allocatable().values()), [2])
+
+
+def test_a_change_of_config_reaches_the_running_pod(cluster, node, plugin):
+    node.plug(), node.plug()
+    plugin.install()
+    eventually(cluster.allocatable, {FUNCTION: 2})
+    before = plugin.pod.name
+
+    change = "--reuse-values", "--set=config.ignore=dfl-port.0"
+    output("helm", "upgrade", "fpgaplugin", CHART, *change)
+
+    def after_a_sync():
+        # A change to the pod saves waiting a minute for the kubelet to look at its volumes.
+        kubectl("annotate", "-n", "fpgaplugin", "pod", before, "--overwrite", f"n={next(nudges)}")
+        return cluster.allocatable()
+
+    nudges = itertools.count()
+    eventually(after_a_sync, {FUNCTION: 1})
+    assert (plugin.pod.name, plugin.pod.container()["restartCount"]) == (before, 0)
+
+    # The shell function of the maintenance page.
+    page = (DEPLOY.parent / "docs/maintenance.md").read_text()
+    function = page.partition("```sh\n")[2].partition("```")[0]
+    script = function.replace("worker-1", cluster.node_name) + "fpgaplugin list"
+    assert "ignored" in output("sh", "-ec", script)
 
 
 def test_uninstall_and_swap_leave_a_pod_its_device(cluster, node, plugin):

@@ -1,10 +1,14 @@
 """What the chart renders, checked without a cluster."""
 
+import re
+import textwrap
+
 import pytest
 import yaml
 
 from fpgaplugin import __version__
-from tests.e2e.chart import CHART, DEPLOY, MANIFEST, CommandError, manifest, objects, output
+from fpgaplugin.config import Sources
+from tests.e2e.chart import CHART, DEPLOY, MANIFEST, CommandError, manifest, objects, output, render
 from tests.e2e.packages import conda, helm
 
 PROGRAMMING = {"bitstreamDir": "/srv/bitstreams"}
@@ -79,12 +83,60 @@ def test_defaults_ask_for_the_least():
         ({"maxUnavailable": 0}, "/maxUnavailable"),
         ({"config": {"mode": "region"}}, "config.mode cannot be set"),
         ({"config": {"bitstream-dir": "/srv"}}, "config.bitstream-dir cannot be set"),
+        ({"config": {"State_Dir": "/srv"}}, "config.State_Dir cannot be set"),
+        ({"config": {"custom-cards": [{"device": 0x10}]}}, "custom-cards.0.device needs quotes"),
+        ({"config": {"match": int("1" * 32)}}, "config.match needs quotes"),
+        ({"simulation": {"driver": "xrt", "ports": 2}}, "/simulation/ports"),
         ({"naming": "intel", "mode": "region"}, "set programming.bitstreamDir"),
     ],
 )
 def test_bad_values_are_refused(values, complaint):
     with pytest.raises(CommandError, match=complaint):
         objects(**values)
+
+
+def value_names(values, prefix=""):
+    for key, value in values.items():
+        yield prefix + key
+        if isinstance(value, dict) and key != "nodeSelector":
+            yield from value_names(value, f"{prefix}{key}.")
+
+
+def test_a_null_value_is_refused_by_name_or_turns_nothing_on():
+    """Helm drops a key that is left bare in a values file, along with its default."""
+    for name in value_names(yaml.safe_load((CHART / "values.yaml").read_text())):
+        try:
+            text = render("--set", f"{name}=null")
+        except CommandError as error:
+            text = str(error)
+            assert f"missing property '{name.rpartition('.')[2]}'" in text
+        assert not re.search("privileged: true|kind: ClusterRole|<nil>|: null", text), name
+
+
+def test_the_manuals_config_examples_survive_helm():
+    pages = "".join(path.read_text() for path in (DEPLOY.parent / "docs").glob("*.md"))
+    examples = re.findall(
+        r"^```yaml\n(custom-cards|aliases|links|match)(.*?)^```", pages, re.M | re.S
+    )
+    assert len(examples) >= 4
+    for text in map("".join, examples):
+        values = "config:\n" + textwrap.indent(text, "  ")
+        rendered = yaml.safe_load_all(output(helm(), "template", CHART, "-f-", stdin=values))
+        file = one("ConfigMap", filter(None, rendered))["data"]["config.yaml"]
+        sources = Sources({"config": "config.yaml"})
+        assert sources.combine(file.encode()) == sources.combine(text.encode())
+
+
+def test_the_nodes_annotation_counts_only_when_asked_for():
+    for wanted, text in ((False, "false"), (True, "true")):
+        rendered = objects(publish={"labels": True}, nodeModeAnnotation=wanted)
+        assert variables(rendered)["FPGAPLUGIN_NODE_MODE_ANNOTATION"] == text
+
+
+def test_programming_by_claim_reads_no_pods():
+    roles = [o for o in objects(api="dra", programming=PROGRAMMING) if o["kind"] == "ClusterRole"]
+    readable = {name for role in roles for rule in role["rules"] for name in rule["resources"]}
+    assert readable == {"resourceslices", "resourceclaims", "nodes"}
 
 
 def test_intel_region_mode_accepts_an_explicit_none():
@@ -124,7 +176,7 @@ def test_features_that_use_the_api_get_a_token(values):
 
 
 def test_config_does_not_replace_pods():
-    config = {"ignore": ["0000:3b:*"], "poll-interval": "5s"}
+    config = {"ignore": ["0000:3b:*"], "poll-interval": "5s", "temperature_limit": 90}
     rendered = objects(config=config)
     assert yaml.safe_load(one("ConfigMap", rendered)["data"]["config.yaml"]) == config
     assert one("DaemonSet", rendered) == one("DaemonSet", objects())
