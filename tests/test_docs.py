@@ -88,6 +88,16 @@ def test_the_readme_lists_every_page():
     assert [path.name for path in PAGES[2:] if f"(docs/{path.name})" not in readme] == []
 
 
+def test_the_readme_repeats_the_published_figures():
+    def pairs(text):
+        return re.findall(r"\| ([\d.,]+)[ \w]* \| ([\d.,]+)[ \w]* \|", text.replace("*", ""))
+
+    repeated = {(ours, intels) for intels, ours in pairs((PROJECT / "README.md").read_text())}
+
+    assert len(repeated) == 5
+    assert repeated - set(pairs(page("performance.md"))) == set()
+
+
 def test_every_command_shown_has_only_flags_that_exist():
     shown = [
         line

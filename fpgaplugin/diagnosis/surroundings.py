@@ -53,8 +53,8 @@ def _not_served(name: str, command: str) -> Finding:
 
 
 def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
-    fix = "start the kubelet, and set --plugin-dir to device-plugins in its root folder"
     if config.api is Api.DRA:
+        fix = "start the kubelet, and set --plugin-dir to device-plugins in its root folder"
         # The kubelet dials us, once it sees our socket here.
         registry = config.kubelet_dir / "plugins_registry"
         exists = os.path.isdir(registry)
@@ -65,6 +65,10 @@ def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
         return
     folder = config.plugin_dir
     if why := _why_silent(folder / KUBELET_SOCKET) or _why_unwritable(folder):
+        fix = (
+            f"start the kubelet, and set --plugin-dir to the folder with its {KUBELET_SOCKET}, "
+            "which on the host is /var/lib/kubelet/device-plugins whatever its --root-dir"
+        )
         yield _problem("kubelet", why, fix)
         return
     yield _ok("kubelet", f"it listens on {folder / KUBELET_SOCKET}")
