@@ -1,5 +1,6 @@
 """A setting as it was given: still text, and knowing where it came from."""
 
+import re
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ from fpgaplugin.config.values import ConfigError, suggestion
 from fpgaplugin.text import quoted
 
 T = TypeVar("T")
+
+# Up to a comma, unless that is in a glob's brackets, as in dfl-port.[0,1].
+_ITEM = re.compile(r"(?:\[[^\[\]]*\]|[^,])+")
 
 
 @frozen
@@ -41,7 +45,7 @@ class Value:
         return tuple(
             Value(item.where, part, self.key).parse(parser)
             for item in self.items()
-            for part in item.parse(str).split(",")
+            for part in item.parse(_ITEM.findall)
             if part.strip()
         )
 

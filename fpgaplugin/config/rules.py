@@ -61,8 +61,8 @@ def links(given: Value) -> tuple[tuple[str, str], ...]:
     found = []
     for item in items:
         ends = item.parse_each(values.pci_address)
-        if len(ends) != 2 or ends[0] == ends[1]:
-            raise item.error("a link is a pair of two different PCI addresses")
+        if len(ends) != 2 or ends[0][:-1] == ends[1][:-1]:  # the last digit is the function
+            raise item.error("a link is a pair of PCI addresses, of two different cards")
         found.append((ends[0], ends[1]))
     return tuple(found)
 

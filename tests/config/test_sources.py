@@ -89,6 +89,10 @@ def test_an_empty_file_or_section_is_the_defaults(load, content):
     assert load(content) == Config() == Sources().load()
 
 
+def test_a_comma_in_a_globs_brackets_does_not_end_the_glob(load):
+    assert load("ignore: 'a,dfl-port.[0,1],b[2,3]'").ignore == ("a", "dfl-port.[0,1]", "b[2,3]")
+
+
 def test_an_id_of_digits_stays_an_id(load):
     digits = "00000000000000000000000000001e10"
 
@@ -133,6 +137,7 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("aliases:\n- name: a.com/b\n  shel: x", "line 3: unknown key 'shel'; did you mean shell?"),
         ("custom-cards: {resource: a.com/b, vendor: 1}", "custom-cards: device is required"),
         ("links: [[01:00.0]]", "a link is a pair"),
+        ("links: [[01:00.0, 01:00.1]]", "of two different cards"),
         ('node-name: "a\\e[2J"', "node-name: 'a\\x1b[2J' is not valid"),
         ('ignore: "\\U00110000"', "not valid YAML"),
         pytest.param(f"ignore: [&a '{'a,' * 9000}'{', *a' * 9000}]", "more than", id="comma-bomb"),
