@@ -6,6 +6,7 @@ It exits with status 1 if the median of any case is over the budget.
 import statistics
 import sys
 import time
+from itertools import combinations
 
 from fpgaplugin.allocation.closest import closest
 from fpgaplugin.cache import Device, PciFunction
@@ -33,10 +34,17 @@ def node(cards, ports=1, *, on_pci=True):
     return devices
 
 
-def rings(devices, length):
+def groups(devices, length):
     cards = list(dict.fromkeys(device.card for device in devices))
-    groups = (cards[start : start + length] for start in range(0, len(cards), length))
-    return [(ring[n - 1], ring[n]) for ring in groups for n in range(len(ring))]
+    return (cards[start : start + length] for start in range(0, len(cards), length))
+
+
+def rings(devices, length):
+    return [(ring[n - 1], ring[n]) for ring in groups(devices, length) for n in range(len(ring))]
+
+
+def meshes(devices, length):
+    return [link for mesh in groups(devices, length) for link in combinations(mesh, 2)]
 
 
 def median_ms(devices, links):
@@ -55,7 +63,7 @@ def median_ms(devices, links):
 
 
 def main():
-    cards, quads, few = node(DEVICES), node(DEVICES // 4, 4), node(12)
+    cards, quads, few = node(DEVICES), node(DEVICES // 4, 4), node(16)
     cases = {
         "256 cards": (cards, []),
         "64 cards of 4 ports": (quads, []),
@@ -63,7 +71,10 @@ def main():
         "256 cards in linked pairs": (cards, rings(cards, 2)),
         "256 cards in rings of 8": (cards, rings(cards, 8)),
         "256 cards in one ring": (cards, rings(cards, DEVICES)),
-        "12 cards in one ring": (few, rings(few, 12)),
+        "256 cards in meshes of 8": (cards, meshes(cards, 8)),
+        "256 cards with one link": (cards, rings(cards[::200], 2)),
+        "16 cards in one ring": (few, rings(few, 16)),
+        "16 cards in one mesh": (few, meshes(few, 16)),
     }
     print(f"{'median ms':<30}{'size 4':>8}{'slowest':>9}  at size")
     slowest = 0

@@ -1,6 +1,6 @@
 """Which of the free devices to give a workload that asks for several."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from fpgaplugin.allocation.link_choice import LinkChoice
 from fpgaplugin.allocation.pci_choice import PciChoice, bits
@@ -12,7 +12,7 @@ def closest(
     available: Sequence[Device],
     required: Sequence[Device],
     size: int,
-    links: Collection[tuple[str, str]] = (),
+    links: Links = (),
 ) -> list[Device]:
     """The required devices, then those that make the closest set of ``size``, or all there are.
 
@@ -34,12 +34,12 @@ def closest(
 
 def _choose(by_bit: dict[int, Device], required: int, size: int, links: Links) -> int:
     routes = {bit: route(device) for bit, device in by_bit.items()}
-    pci = PciChoice([*reversed(routes.values())], required, size)
+    pci = PciChoice([*reversed(routes.values())], size)
+    if not (linked := linked_cards(links, by_bit.values())):
+        return pci.best(required)
     cards: dict[str, int] = {}
     for bit, way in routes.items():
         cards[way[-1].id] = cards.get(way[-1].id, 0) | bit
-    if not (linked := linked_cards(links, cards)):
-        return pci.best()
     reach = dict(cards)
     for one, other in linked:
         reach[one] |= cards[other]

@@ -7,16 +7,15 @@ Two devices are neighbours if they share a card or a link. Of two sets, the bett
 3. if it is in one piece, comes from a smaller island: the free devices that links join it to;
 4. is closer on the PCI tree.
 
-No quick method finds the best such set in every graph. Up to ``EXACT`` devices, all are tried.
-Beyond that, sets are grown along the links from several starts. Sets are masks, as in pci_choice.
+No quick method finds the best such set in every graph. Where there are few sets, all are tried.
+Otherwise, sets are grown along the links from several starts. Sets are masks, as in pci_choice.
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import combinations
+from itertools import accumulate, combinations
 
 from fpgaplugin.allocation.pci_choice import PciChoice, bits
 
-EXACT = 12
 _MOST_STARTS = 32
 # The devices in all the sets that are grown for one answer, which bounds its time.
 _EFFORT = 256
@@ -29,17 +28,34 @@ class LinkChoice:
         self._islands = sorted(self._pieces(sum(neighbours)), key=int.bit_count, reverse=True)
 
     def best(self, pci: PciChoice) -> int:
-        if len(self._neighbours) <= EXACT:
-            optional = [bit for bit in self._neighbours if not bit & self._required]
-            extras = combinations(optional, self._size - self._required.bit_count())
-            sets = {self._required + sum(extra) for extra in extras}
+        optional = [bit for bit in self._neighbours if not bit & self._required]
+        wanted = self._size - self._required.bit_count()
+        if len(self._neighbours) <= (16 if wanted <= 4 else 12):  # at most 1,820 sets
+            sets = {self._required + sum(extra) for extra in combinations(optional, wanted)}
+            nearby = pci.best(self._required)
         else:
-            nearby = pci.best()
+            nearby = pci.best(core := self._core())
+            if all(island.bit_count() == 1 for island in self._islands if island & ~core):
+                return nearby  # links have no say in the rest
             sets = {nearby, *(self._grow(start, nearby) for start in {*self._starts(nearby)})}
         ranks = {chosen: self._rank(chosen) for chosen in sets}
         top = min(ranks.values())
         tied = [chosen for chosen in sets if ranks[chosen] == top]
-        return tied[0] if len(tied) == 1 else min(tied, key=pci.cost)
+        return nearby if nearby in tied else min(tied, key=pci.cost)
+
+    def _core(self) -> int:
+        """What is required, and the islands that a set in several pieces is sure to want whole.
+
+        The rest of the set should be close to these on the PCI tree.
+        """
+        core = sum(island for island in self._islands if island & self._required)
+        if core.bit_count() > self._size:
+            return self._required
+        others = [island for island in self._islands if not island & core]
+        totals = accumulate(map(int.bit_count, others), initial=core.bit_count())
+        needed = others[: sum(total < self._size for total in totals)]
+        # Islands no larger than the last one needed can stand in for each other.
+        return core + sum(i for i in needed if i.bit_count() > needed[-1].bit_count())
 
     def _rank(self, chosen: int) -> tuple[int, int, int]:
         pieces = len(list(self._pieces(chosen)))

@@ -40,8 +40,8 @@ class _Group:
 
 
 class PciChoice:
-    def __init__(self, routes: Sequence[Route], required: int, size: int) -> None:
-        self._required, self._size, self._count = required, size, len(routes)
+    def __init__(self, routes: Sequence[Route], size: int) -> None:
+        self._size, self._count = size, len(routes)
         # The lowest bits of a cost hold the set itself, negated.
         unit = [1 << (len(routes) + _DIGIT * digit) for digit in range(2 * len(Level))]
         self._per_leftover = [unit[Level.NUMA_NODE - min(x, Level.NUMA_NODE)] for x in Level]
@@ -57,8 +57,8 @@ class PciChoice:
                 part.members |= bit
                 group = part
 
-    def best(self) -> int:
-        _, (cost,) = self._cheapest(self._top, Level.NODE)
+    def best(self, required: int) -> int:
+        _, (cost,) = self._cheapest(self._top, Level.NODE, required)
         return -cost & self._top.members
 
     def cost(self, chosen: int) -> int:
@@ -83,24 +83,20 @@ class PciChoice:
         linear = self._size * crossing + refund - leftover
         return group.members.bit_count() * leftover, linear, -crossing - refund
 
-    def _cheapest(self, group: _Group, above: Level) -> tuple[int, list[int]]:
+    def _cheapest(self, group: _Group, above: Level, required: int) -> tuple[int, list[int]]:
         """The fewest devices that the group can give, and the cost of that many and each more."""
         if _is_lone(group):
-            return (
-                (1, [-group.members])
-                if group.members & self._required
-                else (0, [0, -group.members])
-            )
+            return (1, [-group.members]) if group.members & required else (0, [0, -group.members])
         if group.parts:
             first, *others = group.parts.values()
-            (fewest, costs), members = self._cheapest(first, group.level), first.members
+            (fewest, costs), members = self._cheapest(first, group.level, required), first.members
             for part in others:
-                more, extra = self._cheapest(part, group.level)
+                more, extra = self._cheapest(part, group.level, required)
                 members |= part.members
                 skip, stop = self._feasible(fewest + more, members)
                 fewest, costs = fewest + more + skip, _combined(costs, extra, skip, stop)
         else:
-            fixed = group.members & self._required
+            fixed = group.members & required
             optional = sorted(bits(group.members ^ fixed), reverse=True)
             skip, stop = self._feasible(fixed.bit_count(), group.members)
             costs = [-chosen for chosen in accumulate(optional, initial=fixed)][skip:stop]

@@ -1,8 +1,9 @@
 """Where each device sits on the PCI tree, and how far apart two cards are."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from fpgaplugin.cache import Device
@@ -11,7 +12,7 @@ from fpgaplugin.drivers.sysfs import PCI_ADDRESS, natural
 #: Of :func:`document`. A new field keeps it; a field that goes or changes its meaning raises it.
 VERSION = 1
 
-Links = Iterable[tuple[str, str]]
+Links = Collection[tuple[str, str]]
 
 
 class Level(IntEnum):
@@ -68,17 +69,29 @@ def _route(card: str, numa_node: int | None, ancestors: tuple[str, ...]) -> Rout
     return (*steps, Step(Level.CARD, card_at(card)))
 
 
-def linked_cards(links: Links, cards: Iterable[str]) -> set[tuple[str, str]]:
-    """The links that join two of these cards, each once and with its lower end first."""
-    known = set(cards)
-    pairs = ((card_at(one), card_at(other)) for one, other in links)
-    return {(min(a, b), max(a, b)) for a, b in pairs if a != b and a in known and b in known}
+def cards_at_ends(links: Links, devices: Iterable[Device]) -> dict[str, str | None]:
+    """The card that each end of a link names, or None if it has none of these devices."""
+    cards = {}
+    for device in devices:
+        card = card_at(device.card)
+        cards[card] = card
+        for key in device.ports:  # a U30's second chip has an address of its own
+            if address := PCI_ADDRESS.match(key):
+                cards[card_at(address[0])] = card
+    return {end: cards.get(card_at(end)) for end in dict.fromkeys(chain.from_iterable(links))}
 
 
-def distances(devices: Iterable[Device], links: Links) -> dict[str, dict[str, Level]]:
+def linked_cards(links: Links, devices: Iterable[Device]) -> set[tuple[str, str]]:
+    """The links between these devices' cards, each once and with its lower end first."""
+    cards = cards_at_ends(links, devices) if links else {}
+    pairs = ((cards[one], cards[other]) for one, other in links)
+    return {(a, b) if a < b else (b, a) for a, b in pairs if a and b and a != b}
+
+
+def distances(devices: Collection[Device], links: Links) -> dict[str, dict[str, Level]]:
     """From each card to each card, in the order of the tree."""
     routes = {way[-1].id: way for way in sorted(map(route, devices), key=_order)}
-    linked = linked_cards(links, routes)
+    linked = linked_cards(links, devices)
 
     def between(one: str, other: str) -> Level:
         if (min(one, other), max(one, other)) in linked:
@@ -93,7 +106,7 @@ def distances(devices: Iterable[Device], links: Links) -> dict[str, dict[str, Le
     return {one: {other: between(one, other) for other in routes} for one in routes}
 
 
-def document(node: str | None, devices: Iterable[Device], links: Links) -> dict[str, Any]:
+def document(node: str | None, devices: Collection[Device], links: Links) -> dict[str, Any]:
     """The tree as JSON values. It has no health in it, so it changes only as the hardware does."""
     top: dict[str, Any] = {"children": []}
     branches: dict[Route, dict[str, Any]] = {(): top}
@@ -105,12 +118,11 @@ def document(node: str | None, devices: Iterable[Device], links: Links) -> dict[
                 branches[way[:depth]] = {"kind": step.level.word, "id": step.id, content: []}
                 branches[way[: depth - 1]]["children"].append(branches[way[:depth]])
         branches[way]["devices"].append(_describe(device))
-    cards = (way[-1].id for way in branches if way and way[-1].level is Level.CARD)
     return {
         "version": VERSION,
         "node": node,
         "tree": top["children"],
-        "links": [list(link) for link in sorted(linked_cards(links, cards))],
+        "links": [list(link) for link in sorted(linked_cards(links, devices))],
     }
 
 

@@ -79,6 +79,6 @@ def show_topology(sources: Sources, as_json: bool) -> None:
     else:
         click.echo("\n".join(line for top in document["tree"] for line in _draw(top)) + "\n")
         _print_matrix(distances)
-    for end in dict.fromkeys(end for link in config.links for end in link):
-        if topology.card_at(end) not in distances:
+    for end, card in topology.cards_at_ends(config.links, devices).items():
+        if card is None:
             click.echo(f"fpgaplugin: links: {end} is not a card of this node", err=True)

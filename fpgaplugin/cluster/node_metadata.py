@@ -52,7 +52,7 @@ class NodeMetadata:
             log.info("updated the %s of node %s", " and ".join(patch), self._node)
 
     def _topology(self) -> str | None:
-        devices = self._cache.snapshot.offer.devices()
+        devices = list(self._cache.snapshot.offer.devices())
         document = topology.document(self._node, devices, self._config.value.links)
         text = json.dumps(document, separators=(",", ":"))
         known, self._too_long = self._too_long, len(text) > LONGEST_ANNOTATION

@@ -157,6 +157,52 @@ def test_a_large_node_gets_a_connected_set_if_it_has_one(question):
     assert set(node.choose(size, required, [link[::-1] for link in links[::-1]])) == set(chosen)
 
 
+def many_cards(count, ports=1):
+    node = Node()
+    for card in range(count):
+        node.add(card, numa=card // 4 % 2, bus=(card // 4, card // 2, 0), ports=ports)
+    return node
+
+
+def ring(*cards):
+    return list(zip(cards, cards[1:] + cards[:1], strict=True))
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        [(0, 15), (3, 12), (4, 11)],
+        ring(0, 5, 10, 15) + ring(2, 7, 8, 14),
+        [(0, 2), (0, 3), *combinations((0, 5, 10, 15), 2)],
+    ],
+    ids=["pairs", "rings", "a mesh with tails"],
+)
+@pytest.mark.parametrize("required", [[], ["0.0"]])
+@pytest.mark.parametrize("size", [3, 4])
+def test_no_set_of_up_to_four_among_sixteen_is_better(links, required, size):
+    node = many_cards(16)
+    assert set(node.choose(size, required, links)) == brute_force(node, size, required, links)
+
+
+@pytest.mark.parametrize(
+    ("ports", "links", "size"),
+    [
+        pytest.param(1, [(0, 1)], 4, id="the rest stays near the one link"),
+        pytest.param(2, [(0, 1)], 7, id="so do whole cards"),
+        pytest.param(1, [(0, 5), (5, 10), (10, 15)], 4, id="a chain across the node"),
+        pytest.param(1, ring(0, 5, 10, 15) + ring(2, 7, 8, 14), 4, id="a whole ring"),
+        pytest.param(1, [(0, 5), (5, 10), (2, 7), (3, 12)], 5, id="a chain and a pair"),
+        pytest.param(1, [(1, 2), (6, 8), (6, 11), *ring(8, 9, 10)], 3, id="a triangle"),
+        pytest.param(1, [(3, 8), (7, 9)], 3, id="a pair and a card near it"),
+        pytest.param(1, ring(*range(18)), 4, id="part of a ring"),
+    ],
+)
+def test_a_node_too_large_to_try_every_set_gets_the_best_for_usual_links(ports, links, size):
+    node = many_cards(18 // ports, ports)
+    del node.devices[13]
+    assert set(node.choose(size, links=links)) == brute_force(node, size, [], links)
+
+
 def test_a_pair_shares_a_switch():
     assert eight_cards().choose(2, without=["0.0", "3.0", "4.0"]) == ["6.0", "7.0"]
 
@@ -187,8 +233,13 @@ def test_a_large_ring_is_followed_between_two_required_cards():
     node = Node()
     for card in range(32):
         node.add(card, bus=(0, card % 4, 0))
-    ring = [(card, (card + 1) % 32) for card in range(32)]
-    assert set(node.choose(4, ["30.0", "1.0"], ring)) == {"30.0", "31.0", "0.0", "1.0"}
+    links = ring(*range(32))
+    assert set(node.choose(4, ["30.0", "1.0"], links)) == {"30.0", "31.0", "0.0", "1.0"}
+
+
+def test_of_equal_links_the_one_to_the_closer_card_is_followed():
+    star = [(9, 0), (9, 1), (9, 8)]
+    assert many_cards(18).choose(3, ["9.0"], star) == ["9.0", "0.0", "8.0"]
 
 
 @pytest.mark.parametrize(("size", "count"), [(-1, 1), (0, 1), (1, 1), (8, 8), (2**31 - 1, 8)])

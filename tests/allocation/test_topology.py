@@ -7,6 +7,7 @@ from fpgaplugin.cache import Device, PciFunction
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.wire import device_plugin_pb2 as api
 from tests.support.names import AF0
+from tests.support.pci_trees import u30_chip
 from tests.support.waiting import eventually
 
 DRAWING = f"""\
@@ -98,6 +99,34 @@ async def test_the_kubelet_is_told_the_closest_as_links_change(root, config, ser
         assert await prefers("dfl-port.0", "dfl-port.3")
         config.write_text("links: []")
         await eventually(lambda: prefers("dfl-port.0", "dfl-port.1"))
+
+
+async def test_an_unhealthy_or_unknown_device_is_chosen_only_if_required(root, node, serve):
+    for fault in (None, "hot", None, None):
+        node.plug(fault=fault)
+    ids = [f"dfl-port.{number}" for number in range(4)]
+    required = [[ids[0]], [ids[1]], ["gone"]]
+    questions = [{"available": [*ids, "gone"], "required": one, "size": 2} for one in required]
+    async with StandInKubelet.running(root) as kubelet, serve():
+        await kubelet.until(lambda: len(kubelet.view.get(AF0, ())) == 4)
+        asked = api.PreferenceQuestions(containers=questions)
+        answer = await kubelet.call(AF0, "GetPreferredAllocation", asked)
+
+    chosen = [list(each.ids) for each in answer.containers]
+    assert chosen == [[ids[0], ids[2]], [ids[1], ids[0]], ["gone", ids[0]]]
+
+
+def test_either_chip_of_a_u30_can_end_a_link(root, cli):
+    for render, bus in enumerate(("12", "13", "22", "23"), 128):
+        u30_chip(root, f"0000:{bus}:00.1", render, serial=f"card-{bus[0]}")
+    (root / "config.yaml").write_text("links: [[13:00.1, 22:00.1]]")
+
+    done = cli("topology", "--config", root / "config.yaml", "-o", "json")
+
+    assert (json.loads(done.stdout)["links"], done.stderr) == (
+        [["0000:12:00.0", "0000:22:00.0"]],
+        "",
+    )
 
 
 def test_a_cards_functions_are_one_card_and_any_of_them_can_end_a_link():
