@@ -14,7 +14,7 @@ from fpgaplugin import drivers
 from fpgaplugin.cache.diff import Diff, compare
 from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer
 from fpgaplugin.cache.policy import Policy
-from fpgaplugin.cache.scanner import Scanner
+from fpgaplugin.cache.scanner import HUNG_AFTER, Scanner
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.cache.uevents import Uevents
 from fpgaplugin.drivers import Discovery
@@ -75,6 +75,7 @@ class DeviceCache:
         self._latest = Latest(Snapshot())
         self._wake = Nudge()
         self._settled = asyncio.Event()
+        self._rereaders: set[Nudge] = set()
         self._scanner: Scanner | None = None
         self._nodes: FolderWatch | None = None
         self._running: AbstractAsyncContextManager[None] | None = None
@@ -129,8 +130,25 @@ class DeviceCache:
 
     def refresh(self, card_id: str) -> None:
         """Start reading one card again, as after programming it."""
-        if self._scanner and self._scanner.hint([card_id], arrival=False):
+        if self._scanner and self._scanner.hint(self._names(card_id), arrival=False):
             self._wake()
+
+    async def reread(self, card_ids: Iterable[str]) -> None:
+        """Read these cards again, and return once the snapshot has the result or they are hung."""
+        names = []
+        for card_id in card_ids:
+            names += self._names(card_id)
+            self.refresh(card_id)
+        # A card whose events never stop is never done, but has been read many times by then.
+        deadline = time.monotonic() + HUNG_AFTER + 1
+        self._rereaders.add(progress := Nudge())
+        try:
+            while self._scanner and self._scanner.is_answering(names):
+                if (left := deadline - time.monotonic()) <= 0:
+                    break
+                await progress.wait(left)
+        finally:
+            self._rereaders.remove(progress)
 
     def set_policy(self, policy: Policy) -> None:
         self._policy = policy
@@ -156,6 +174,11 @@ class DeviceCache:
     def set_embargo(self, fault: Fault | None) -> None:
         """Make every device Unhealthy with this fault, or with None stop doing so."""
         self._restrict(evolve(self._restrictions, embargo=fault))
+
+    def _names(self, card_id: str) -> list[str]:
+        """A port on a virtual function or a second chip is read apart from its card."""
+        card = self.snapshot.inventory.get(card_id)
+        return [card_id, *(port.name for port in card.ports)] if card else [card_id]
 
     def _restrict(self, restrictions: Restrictions) -> None:
         if restrictions != self._restrictions:
@@ -214,6 +237,8 @@ class DeviceCache:
                 self._publish(drivers.join(self._tracker.cards()), caused_at)
             if not self._settled.is_set() and scanner.settled:
                 self._settled.set()
+            for progress in self._rereaders:
+                progress()
             await self._wake.wait(min(next_poll, scanner.next_due) - time.monotonic())
 
     def _heard_uevent(self, subsystem: str, devpath: str) -> None:

@@ -123,6 +123,11 @@ class Scanner:
             self._relist_since = now
         return relevant
 
+    def is_answering(self, words: Iterable[str]) -> bool:
+        """Whether a hint with these names has yet to be answered by a card that is not hung."""
+        entries = (entry for word in words for entry in self._by_word.get(word, ()))
+        return any((entry.reading or entry in self._dirty) and not entry.hung for entry in entries)
+
     def poll(self, *, full: bool) -> None:
         """Look again at what changes without an event or, if ``full``, at everything."""
         self._relist_since = self._relist_since or time.monotonic()

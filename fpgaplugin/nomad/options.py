@@ -63,6 +63,10 @@ def _checked(key: str, option: _Option, given: object) -> str | None:
     if option.type == _LIST and isinstance(given, list):
         if not all(isinstance(item, str) for item in given):
             raise ConfigError(f"{key}: expected a list of strings")
+        if not all(item.strip() for item in given):  # as from a variable that is not set
+            raise ConfigError(f"{key}: an item is empty")
+        if not given:
+            return ""  # unlike None, this replaces the file's list
         given = ",".join(given)
     if not isinstance(given, str | None):
         raise ConfigError(f"{key}: expected a {option.type}")

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from fpgaplugin.allocation.grant import AllocationError, Grant, container_path, make_grant
 from fpgaplugin.allocation.ledger import Ledger
-from fpgaplugin.cache import DeviceCache, Sensors, Snapshot
+from fpgaplugin.cache import Device, DeviceCache, Sensors, Snapshot
 from fpgaplugin.cache.journal import keep_journal
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.config.live import LiveConfig
@@ -58,13 +58,7 @@ class Provider:
         if self._running is None:
             raise AllocationError("cannot allocate: config_file is bad; see the agent's log")
         cache, live = self._running
-        known = {device.id: device for device in cache.snapshot.offer.devices()}
-        if unknown := [device_id for device_id in device_ids if device_id not in known]:
-            raise AllocationError(
-                f"cannot allocate {quoted(unknown[0])}: this node has no such device, most likely "
-                "because the card was removed; reschedule the job"
-            )
-        grant = make_grant(cache, [explained(known[device_id]) for device_id in device_ids])
+        grant = make_grant(cache, await _read_again(cache, device_ids))
         for device in grant.devices:
             assert device.resource  # make_grant refuses a device that is not offered
             self._ledger.granted(device.resource, Grant((device,)))
@@ -91,7 +85,7 @@ class Provider:
         )
         async with cache, background() as tasks:
             self._running = cache, live
-            tasks.start("journal", keep_journal(cache))
+            tasks.start("journal", keep_journal(cache, explained))
             tasks.start("config file", live.run())
             tasks.start("config changes", _apply(live, cache))
             async for snapshot in cache.snapshots():
@@ -112,6 +106,29 @@ class Provider:
                     log.error("offering no device until this is fixed: config_file: %s", error)
                     self._latest.set(Snapshot())
             await asyncio.sleep(_FILE_RETRY)
+
+
+def _find(snapshot: Snapshot, device_ids: Sequence[str]) -> list[Device]:
+    known = {device.id: device for device in snapshot.offer.devices()}
+    if unknown := [device_id for device_id in device_ids if device_id not in known]:
+        raise AllocationError(
+            f"cannot allocate {quoted(unknown[0])}: this node has no such device, most likely "
+            "because the card was removed; reschedule the job"
+        )
+    return [explained(known[device_id]) for device_id in device_ids]
+
+
+async def _read_again(cache: DeviceCache, device_ids: Sequence[str]) -> list[Device]:
+    """The last poll may be seconds old, and unlike the kubelet, the agent can wait for a card."""
+    before = _find(cache.snapshot, device_ids)
+    await cache.reread({device.card for device in before})
+    after = _find(cache.snapshot, device_ids)
+    for old, new in zip(before, after, strict=True):
+        if new.healthy and (old.resource, old.function_id) != (new.resource, new.function_id):
+            raise AllocationError(
+                f"cannot allocate {new.id}: it has just been reprogrammed; reschedule the job"
+            )
+    return after
 
 
 async def _apply(live: LiveConfig, cache: DeviceCache) -> None:

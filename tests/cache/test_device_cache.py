@@ -12,6 +12,7 @@ from fpgaplugin.cache import DeviceCache, Observer, Policy, Sensors, scanner
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.sim import NLB3, SimulatedNode
 from tests.support.names import AF0, AF3, REGION
+from tests.support.pci_trees import folder, u30_chip
 from tests.support.trees import attribute, discovery, summary, write
 from tests.support.waiting import eventually
 
@@ -297,3 +298,15 @@ async def test_a_busy_interface_id_withdraws_no_region(root, node):
 
         await eventually(lambda: cache.snapshot.inventory[card].region.fault)
         assert summary(cache.snapshot.offer) == {REGION: {"intel-fpga-fme.0": None}}
+
+
+async def test_a_reread_covers_every_chip_of_a_card(root):
+    low, high = "0000:12:00.1", "0000:13:00.1"
+    u30_chip(root, low, 128), u30_chip(root, high, 129)
+    async with cache_of(root) as cache:
+        await eventually(lambda: [d.healthy for d in cache.snapshot.offer.devices()] == [True])
+        (folder(root, high) / "ready").write_text("0x0")
+
+        await cache.reread([low, "no such card"])
+
+        assert [device.healthy for device in cache.snapshot.offer.devices()] == [False]

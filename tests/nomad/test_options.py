@@ -45,6 +45,7 @@ def test_an_option_beats_the_file_only_if_it_is_set(tmp_path):
     file.write_text("mode: region\nignore: [a]\nmatch: [b]")
     config = load(config_file=str(file), mode=None, ignored_device_ids=None, match=["c"])
     assert (config.mode, config.ignore, config.match) == (Mode.REGION, ("a",), ("c",))
+    assert load(config_file=str(file), match=[]).match == ()
 
 
 def test_a_file_written_for_dra_offers_the_same_devices(tmp_path):
@@ -63,6 +64,7 @@ def test_a_file_written_for_dra_offers_the_same_devices(tmp_path):
         ("fingerprint_period", "-5s", "expected a duration"),
         ("ignored_device_ids", ["a\nb"], "printable"),
         ("match", ["a", None], "a list of strings"),
+        ("match", [""], "an item is empty"),
         ("sysfs_root", "/sys\0", "printable"),
         ("dev_root", 7, "expected a string"),
         ("host_dev_root", "/d\tev", "printable"),

@@ -110,6 +110,23 @@ async def test_a_refused_reservation_names_the_device_and_holds_nothing(launch, 
         )
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda node, card: node.fault(card, "dead"), "it is unhealthy (dead: "),
+        (lambda node, card: node.fault(card, "hung"), "it is unhealthy (hung: "),
+        (lambda node, card: node.program(card, NLB3), "it has just been reprogrammed"),
+    ],
+    ids=["dead", "hung", "reprogrammed"],
+)
+async def test_a_reservation_does_not_trust_the_last_poll(launch, node, change, cause):
+    card = node.plug()
+    async with launch(fingerprint_period="1h") as plugin:
+        await until_health(plugin.fingerprints(), {FIRST: {"dfl-port.0": ""}})
+        change(node, card)
+        assert cause in await refusal(plugin.reserve("dfl-port.0"))
+
+
 async def test_a_reserved_device_is_unhealthy_in_any_other_group(launch, node):
     card = node.plug(ports=2)
     async with launch() as plugin:
@@ -120,6 +137,7 @@ async def test_a_reserved_device_is_unhealthy_in_any_other_group(launch, node):
         moved = await until_health(stream, {SECOND: {"dfl-port.0": "held", "dfl-port.1": ""}})
         assert "until the plugin restarts" in moved.groups[0].devices[0].reason
         assert "until the plugin restarts" in await refusal(plugin.reserve("dfl-port.0"))
+        await eventually(lambda: any("a task reserved" in line for line in plugin.logged("warn")))
         node.program(card, NLB0)
         await until_health(stream, {FIRST: {"dfl-port.0": "", "dfl-port.1": ""}})
 
