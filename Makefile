@@ -24,8 +24,8 @@ lint: $(VENV)/.dev
 # For example: make bench ARGS="--peer path/to/plugin --chart docs/images/benchmark.svg"
 bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q fpgaplugin
-	$(BIN)/python -m benchmarks.closest
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.closest
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -31,8 +31,10 @@ class LinkChoice:
         optional = [bit for bit in self._neighbours if not bit & self._required]
         wanted = self._size - self._required.bit_count()
         if len(self._neighbours) <= (16 if wanted <= 4 else 12):  # at most 1,820 sets
-            sets = {self._required + sum(extra) for extra in combinations(optional, wanted)}
             nearby = pci.best(self._required)
+            if self._is_unbeatable(nearby):
+                return nearby
+            sets = {self._required + sum(extra) for extra in combinations(optional, wanted)}
         else:
             nearby = pci.best(core := self._core())
             if all(island.bit_count() == 1 for island in self._islands if island & ~core):
@@ -42,6 +44,11 @@ class LinkChoice:
         top = min(ranks.values())
         tied = [chosen for chosen in sets if ranks[chosen] == top]
         return nearby if nearby in tied else min(tied, key=pci.cost)
+
+    def _is_unbeatable(self, chosen: int) -> bool:
+        """Whether all its devices are neighbours, on the smallest island that has room."""
+        fitting = [n for island in self._islands if (n := island.bit_count()) >= self._size]
+        return self._rank(chosen) == (1, -(self._size**2), min(fitting, default=0))
 
     def _core(self) -> int:
         """What is required, and the islands that a set in several pieces is sure to want whole.
