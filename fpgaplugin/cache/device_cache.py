@@ -219,7 +219,8 @@ class DeviceCache:
         while not self._settled.is_set():
             before = self.snapshot
             try:
-                await asyncio.wait_for(self._settled.wait(), patience)
+                async with asyncio.timeout(patience):
+                    await self._settled.wait()
             except TimeoutError:
                 if self.snapshot is before:
                     return

@@ -24,7 +24,8 @@ async def patiently(work: Callable[[], T], seconds: float = PATIENCE) -> T | Non
 
     threading.Thread(target=run, name="sysfs reader", daemon=True).start()
     try:
-        await asyncio.wait_for(done.wait(), seconds)
+        async with asyncio.timeout(seconds):
+            await done.wait()
     except TimeoutError:
         return None
     if read.error:

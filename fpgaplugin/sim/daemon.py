@@ -69,7 +69,8 @@ class DaemonProcess:
         for end in (self.process.terminate, self.process.kill):
             with suppress(ProcessLookupError, TimeoutError):
                 end()
-                await asyncio.wait_for(self.process.wait(), 10)
+                async with asyncio.timeout(10):
+                    await self.process.wait()
         return await self.process.wait()
 
     async def logged(self, pattern: str, timeout: float = 30) -> re.Match[str]:

@@ -1,5 +1,6 @@
 """Serving on a Unix socket whose name other processes may delete or take."""
 
+import asyncio
 import os
 import socket
 from contextlib import suppress
@@ -56,7 +57,8 @@ class PluginSocket:
         self.remove()
         if self._server:
             server, self._server = self._server, None
-            await server.stop(_STOP_GRACE)
+            # Under Python 3.11 it can swallow a cancellation, and the daemon would never exit.
+            await asyncio.shield(server.stop(_STOP_GRACE))
 
     def is_ours(self) -> bool:
         return self._ours is not None and fingerprint(self.path) == self._ours

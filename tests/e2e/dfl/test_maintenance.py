@@ -30,10 +30,12 @@ class Step:
         )
 
     async def next_line(self):
-        return (await asyncio.wait_for(self.process.stdout.readline(), PATIENCE)).decode().strip()
+        async with asyncio.timeout(PATIENCE):
+            return (await self.process.stdout.readline()).decode().strip()
 
     async def succeeds(self):
-        await asyncio.wait_for(self.process.communicate(), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            await self.process.communicate()
         assert self.process.returncode == 0, self._script
 
     async def run(self):
