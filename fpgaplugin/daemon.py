@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from fpgaplugin import __version__, logs
 from fpgaplugin.allocation.cdi import CdiSpecs
 from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.cache import DeviceCache, Sensors
+from fpgaplugin.cache import Sensors
 from fpgaplugin.cache.journal import keep_journal
 from fpgaplugin.cluster.api import ApiClient
 from fpgaplugin.cluster.node_mode import apply_node_mode, apply_node_mode_late, reads_node_mode
@@ -57,13 +57,7 @@ class Daemon:
         self._live = live
         self._registry = new_registry()
         self._counters = CacheCounters(self._registry)
-        self._cache = DeviceCache(
-            config.discovery,
-            config.policy,
-            poll_interval=config.poll_interval,
-            hold_down=config.hold_down,
-            observer=self._counters,
-        )
+        self._cache = config.new_cache(self._counters)
         self._holds = Holds(
             self._cache, config.pod_resources, config.state_dir, cdi=config.uses_cdi
         )

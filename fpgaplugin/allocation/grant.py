@@ -8,6 +8,7 @@ from attrs import evolve, frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache import Device, DeviceCache, Node, Snapshot
+from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.text import quoted
 
 
@@ -80,11 +81,10 @@ def _as_it_is_now(cache: DeviceCache, device: Device) -> Device:
     card = cache.snapshot.inventory[device.card]
     nodes: list[Node] = []
     gone = False
-    for port in card.ports:
-        if port.key in device.ports:
-            current = drivers.current_nodes(card, port)
-            gone |= current is None
-            nodes += current or ()
+    for port in ports_of(device, card):
+        current = drivers.current_nodes(card, port)
+        gone |= current is None
+        nodes += current or ()
     if device.manages and card.region:
         nodes += card.region.nodes
     root = cache.discovery.dev_root

@@ -38,6 +38,10 @@ class Entry:
     holders: frozenset[Holder] = frozenset()
     absent_since: float | None = None
 
+    @property
+    def who(self) -> str:
+        return ", ".join(map(str, sorted(self.holders))) or "a pod that the kubelet does not name"
+
 
 class Ledger:
     """With ``cdi``, grants follow their ports; without, the kubelet replays their nodes' paths."""

@@ -48,6 +48,10 @@ class Device:
         return self.fault is None
 
 
+def ports_of(device: Device, card: Card) -> list[Port]:
+    return [port for port in card.ports if port.key in device.ports]
+
+
 def _first(*faults: Fault | None) -> Fault | None:
     return next(filter(None, faults), None)
 
@@ -157,7 +161,7 @@ def _named(device: Device, policy: Policy) -> Device:
 
 def selection_terms(card: Card, device: Device) -> list[str | None]:
     """Everything by which ``match`` and ``ignore`` can pick this device."""
-    ports = [port for port in card.ports if port.key in device.ports]
+    ports = ports_of(device, card)
     addresses = [pci.address for pci in (card.pci, *(port.pci for port in ports)) if pci]
     return [
         device.id,

@@ -85,7 +85,7 @@ class Scanner:
         self._dirty: dict[_Entry, float] = {}
         self._reads: dict[Read[_Look | None], tuple[_Entry, float]] = {}
         self._busy: dict[_Entry, float] = {}
-        self._strays: dict[str, float] = {}
+        self._strays: set[str] = set()
         self._poll_due = self._poll_fully = False
         self._relist_since: float | None = time.monotonic()
 
@@ -118,7 +118,7 @@ class Scanner:
             if drivers.FPGA_NAME.fullmatch(word):
                 relevant = True
                 if not entries:
-                    self._strays.setdefault(word, now)
+                    self._strays.add(word)
         if relevant and self._relist_since is None:
             self._relist_since = now
         return relevant
@@ -214,8 +214,8 @@ class Scanner:
         fresh = (read.started or now for read in self._reads)
         if not self._strays or any(started > now - _BUSY_RETRY for started in fresh):
             return  # most often it is a new card, whose first read is about to claim it
-        strays, self._strays = self._strays, {}
-        if any(drivers.exists(self.discovery, word) for word in strays.keys() - self._by_word):
+        strays, self._strays = self._strays, set()
+        if any(drivers.exists(self.discovery, word) for word in strays - self._by_word.keys()):
             self._poll_due = self._poll_fully = True
 
     def _begin_poll(self, now: float) -> list[Read[_Look | None]]:

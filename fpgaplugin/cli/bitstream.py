@@ -119,9 +119,7 @@ def install(sources: Sources, file: Path, replace: bool) -> None:
 def release(sources: Sources, image: str) -> None:
     """Let an image that a card rejected be tried again."""
     config = sources.load()
-    if config.state_dir is None:
-        raise ConfigError("this needs --state-dir, set to the folder that the daemon uses")
-    history = History(config.state_dir, config.sysfs_root)
+    history = History(options.state_dir_of(config), config.sysfs_root)
     with options.failing_on(ProgrammingError):
         hashes = {image.lower()}
         if not _SHA256.fullmatch(image):

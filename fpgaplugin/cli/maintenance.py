@@ -31,10 +31,9 @@ _reason = click.option("--reason", default="", help="Shown to whoever wonders wh
 
 def _open(sources: Sources, card: str) -> tuple[Config, CardStore, Survey, str]:
     config = sources.load()
-    if config.state_dir is None:
-        raise ConfigError("this needs --state-dir, set to the folder that the daemon uses")
+    store = CardStore(options.state_dir_of(config))
     node = asyncio.run(survey(config))
-    return config, CardStore(config.state_dir), node, node.find_card(card)
+    return config, store, node, node.find_card(card)
 
 
 def _cordon(store: CardStore, node: Survey, card_id: str, reason: str) -> None:
@@ -94,8 +93,7 @@ def _holders(ledger: Ledger, node: Survey, card_id: str) -> list[str]:
     # A card that has left the bus has no ports, but its pods may still have them open.
     keys |= {key for hold in ledger.holds for key in hold.ports if key.startswith(card_id)}
     return sorted(
-        f"{', '.join(map(str, sorted(entry.holders))) or 'a pod that the kubelet does not name'}"
-        f" ({entry.hold.device_id}{'' if entry.absent_since is None else ', ending'})"
+        f"{entry.who} ({entry.hold.device_id}{'' if entry.absent_since is None else ', ending'})"
         for entry in ledger.on_ports(node.inventory, keys)
     )
 

@@ -4,11 +4,12 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
-from fpgaplugin.config import ConfigError, Sources
+from fpgaplugin.config import Config, ConfigError, Sources
 from fpgaplugin.config.settings import SETTINGS
 
 Command = Callable[..., Any]
@@ -57,6 +58,12 @@ def settings(*keys: str) -> Callable[[Command], Command]:
         return click.option("--config", metavar="FILE", help=text)(decorated)
 
     return decorate
+
+
+def state_dir_of(config: Config) -> Path:
+    if config.state_dir is None:
+        raise ConfigError("this needs --state-dir, set to the folder that the daemon uses")
+    return config.state_dir
 
 
 def output(command: Command) -> Command:

@@ -67,10 +67,9 @@ def _refuse_if_held(config: Config, node: Survey, card: Card, port: Port) -> Non
         raise ProgrammingError(f"cannot tell who holds {port.name}: {node.pod_resources_problem}")
     keys = disturbed_ports(node.inventory, card, [port])
     for entry in node.ledger.disturbed(node.inventory, keys):
-        who = ", ".join(map(str, sorted(entry.holders))) or "a pod that the kubelet does not name"
         what = port.name if port.key in entry.hold.ports else f"a virtual function of {card.id}"
         raise ProgrammingError(
-            f"{what} is held by {who} as {entry.hold.device_id}; "
+            f"{what} is held by {entry.who} as {entry.hold.device_id}; "
             f"run `fpgaplugin drain {card.id}` first"
         )
 

@@ -8,7 +8,7 @@ import click
 from rich.text import Text
 
 from fpgaplugin import logs
-from fpgaplugin.cache import DeviceCache, Diff
+from fpgaplugin.cache import Diff
 from fpgaplugin.cli import display, options, signals
 from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Config, Sources
@@ -45,12 +45,7 @@ def _print_text(diff: Diff) -> None:
 
 async def _watch(config: Config, as_json: bool) -> None:
     config = await with_node_mode(config)
-    async with DeviceCache(
-        config.discovery,
-        config.policy,
-        poll_interval=config.poll_interval,
-        hold_down=config.hold_down,
-    ) as cache:
+    async with config.new_cache() as cache:
         if not as_json and not cache.snapshot.offer.resources:
             click.echo("No device is offered yet. Watching.", err=True)
         async for diff in cache.diffs():

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from attrs import field, fields, frozen
 
-from fpgaplugin.cache import Alias, CardRule, Discovery, Mode, Naming, Policy
+from fpgaplugin.cache import Alias, CardRule, DeviceCache, Discovery, Mode, Naming, Observer, Policy
 from fpgaplugin.config import rules, values
 from fpgaplugin.config.given import Value
 from fpgaplugin.config.rules import FunctionRule
@@ -180,6 +180,15 @@ class Config:
     @property
     def uses_cdi(self) -> bool:
         return self.cdi or self.api is Api.DRA
+
+    def new_cache(self, observer: Observer | None = None) -> DeviceCache:
+        return DeviceCache(
+            self.discovery,
+            self.policy,
+            poll_interval=self.poll_interval,
+            hold_down=self.hold_down,
+            observer=observer,
+        )
 
 
 #: By the name of the flag and of the file's key.

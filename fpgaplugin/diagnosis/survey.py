@@ -42,6 +42,7 @@ class Survey:
     readings: dict[str, CardReadings]
     state: CardState
     ledger: Ledger
+    holders_by_port: dict[str, set[Holder]]
     #: Why holders are not known, if they are not.
     pod_resources_problem: str | None
 
@@ -49,7 +50,7 @@ class Survey:
         return sorted(self.offer.devices(), key=lambda device: (device.card, natural(device.id)))
 
     def holders(self, device: Device) -> list[Holder]:
-        by_port = self.ledger.holders_by_port(self.inventory)
+        by_port = self.holders_by_port
         return sorted({holder for port in device.ports for holder in by_port.get(port, ())})
 
     def temperature(self, device: Device) -> float | None:
@@ -148,5 +149,6 @@ async def survey(config: Config) -> Survey:
         readings=readings,
         state=state,
         ledger=ledger,
+        holders_by_port=ledger.holders_by_port(inventory),
         pod_resources_problem=problem,
     )

@@ -2,17 +2,14 @@
 
 import hashlib
 
-from fpgaplugin.cache import Card, Device, Policy, Port
+from fpgaplugin.cache import Card, Device, Policy
+from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cluster.kinds import Object
 from fpgaplugin.text import printable
 
 _VALUE_LIMIT = 64  # bytes
 _STANDARD = "resource.kubernetes.io"
-
-
-def ports_of(device: Device, card: Card) -> list[Port]:
-    return [port for port in card.ports if port.key in device.ports]
 
 
 def loaded_function(device: Device, card: Card) -> str | None:

@@ -7,8 +7,9 @@ from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.bitstreams import Confirm, Programmer, ProgrammingError
 from fpgaplugin.bitstreams.loader import read_port
 from fpgaplugin.cache import Card, Device, DeviceCache
+from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.cache.naming import claimed_name
-from fpgaplugin.dra.attributes import loaded_function, ports_of
+from fpgaplugin.dra.attributes import loaded_function
 from fpgaplugin.text import parse_id, quoted
 
 _CACHE_PATIENCE = 5.0

@@ -8,7 +8,6 @@ from fpgaplugin.drivers import custom, pci, sysfs
 from fpgaplugin.drivers.probe import Discovery
 from fpgaplugin.hardware import PciFunction, Quantity
 
-_BUILT_IN = frozenset({"dfl-pci", "intel-fpga-pci", "xocl", "xclmgmt"})
 _XILINX, _ALTERA, _AWS = 0x10EE, 0x1172, 0x1D0F
 _ACCELERATOR, _BRIDGE = 0x1200, 0x0604
 # AWS's other functions are its disks, NICs and mailboxes.
@@ -30,7 +29,7 @@ class Candidate:
     @property
     def built_in(self) -> bool:
         """Whether its driver is one that needs no rule."""
-        return self.driver in _BUILT_IN
+        return self.driver in custom.BUILT_IN_DRIVERS
 
     @property
     def terms(self) -> list[str | None]:
@@ -61,7 +60,7 @@ def _examine(discovery: Discovery, path: str) -> Candidate | None:
     rule = custom.rule_for(discovery, path)
     certain = (
         rule is not None
-        or driver in _BUILT_IN
+        or driver in custom.BUILT_IN_DRIVERS
         or is_intel_card(function)
         # A card's own PCIe switch carries its maker's ID too.
         or (kind != _BRIDGE and (function.vendor_id in (_XILINX, _ALTERA) or is_xrt_card(function)))

@@ -14,7 +14,7 @@ from fpgaplugin.drivers import hwmon, pci, sysfs
 from fpgaplugin.drivers.probe import CardRule, Discovery, Probe
 from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reading, Reason
 
-_BUILT_IN_DRIVERS = frozenset({"dfl-pci", "intel-fpga-pci", "xocl", "xclmgmt"})
+BUILT_IN_DRIVERS = frozenset({"dfl-pci", "intel-fpga-pci", "xocl", "xclmgmt"})
 # Where the drivers of Intel cards put them, in a PCI function's folder.
 _INTEL_CLASSES = ("fpga", "fpga_region")
 # vfio-pci, or a vendor's variant of it.
@@ -70,7 +70,7 @@ def _vfio_nodes(probe: Probe, group: str) -> tuple[Node, ...]:
 
 def _has_intel_card(path: str) -> bool:
     driver = sysfs.link_name(f"{path}/driver")
-    return driver in _BUILT_IN_DRIVERS and any(os.path.isdir(f"{path}/{c}") for c in _INTEL_CLASSES)
+    return driver in BUILT_IN_DRIVERS and any(os.path.isdir(f"{path}/{c}") for c in _INTEL_CLASSES)
 
 
 def _parent(path: str) -> str | None:
@@ -82,7 +82,7 @@ def _parent(path: str) -> str | None:
 
 def _read_port(probe: Probe, function: PciFunction, driver: str | None) -> tuple[Port, str | None]:
     """A function's nodes, and the IOMMU group that they stand for if it is under VFIO."""
-    port = Port(name=function.address, path=function.path, nodes=(), index=0, pci=function)
+    port = pci.as_port(function)
     if driver is None:
         return evolve(port, fault=Fault(Reason.INCOMPLETE, f"{port.name} has no driver")), None
     if not _VFIO_DRIVER.fullmatch(driver):
@@ -101,7 +101,7 @@ def read(probe: Probe, path: str) -> Card | None:
     if rule is None or not sysfs.PCI_ADDRESS.fullmatch(os.path.basename(path)):
         return None
     driver = probe.watch_for(lambda: sysfs.link_name(f"{path}/driver"))
-    if driver in _BUILT_IN_DRIVERS:
+    if driver in BUILT_IN_DRIVERS:
         return None
     function = pci.read(path)
     port, group = _read_port(probe, function, driver)

@@ -44,15 +44,20 @@ LAYOUT = intel.Layout(
 )
 
 
+def managers(fme: str) -> Iterator[str]:
+    """The folders in which the kernel reports on the card's latest programming."""
+    for device in sysfs.matching(fme, _FME_MANAGER):
+        yield from sysfs.matching(f"{device}/fpga_manager", _MANAGER)
+
+
 def programming_failure(fme: str) -> str | None:
     """The card's own account of its latest programming, if that failed."""
-    for device in sysfs.matching(fme, _FME_MANAGER):
-        for manager in sysfs.matching(f"{device}/fpga_manager", _MANAGER):
-            state = sysfs.label(f"{manager}/state")
-            if state and state.endswith("error"):
-                status = sysfs.read(f"{manager}/status")
-                causes = ", ".join(status.splitlines()) if isinstance(status, str) else ""
-                return sysfs.as_label(causes) or state
+    for manager in managers(fme):
+        state = sysfs.label(f"{manager}/state")
+        if state and state.endswith("error"):
+            status = sysfs.read(f"{manager}/status")
+            causes = ", ".join(status.splitlines()) if isinstance(status, str) else ""
+            return sysfs.as_label(causes) or state
     return None
 
 
@@ -68,7 +73,7 @@ def read(probe: Probe, folder: str) -> Card | None:
     if not (card.region or card.ports or card.fault):
         probe.watch_for(lambda: sorted(sysfs.listing(folder)))
         return None
-    busy = card.region and any(map(_is_busy, card.ports))
+    busy = any(map(_is_busy, card.ports))
     if busy and card.region and (failure := programming_failure(card.region.path)):
         detail = f"the card's latest programming failed ({failure}); rebind the PCI driver"
         fault = Fault(Reason.STUCK, detail)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fpgaplugin.drivers import sysfs
 from fpgaplugin.drivers.probe import Probe
-from fpgaplugin.hardware import Fault, PciFunction, Quantity, Reading, Reason
+from fpgaplugin.hardware import Fault, PciFunction, Port, Quantity, Reading, Reason
 
 _ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 _SPEED = re.compile(r"(\d+(?:\.\d+)?) ?GT/s")
@@ -73,6 +73,11 @@ def read(path: str) -> PciFunction:
             if _ROOT_COMPLEX.fullmatch(name) or sysfs.PCI_ADDRESS.fullmatch(name)
         ),
     )
+
+
+def as_port(function: PciFunction) -> Port:
+    """A function that is handed out whole, before its nodes are known."""
+    return Port(name=function.address, path=function.path, nodes=(), index=0, pci=function)
 
 
 def vendor(function: PciFunction) -> str | None:

@@ -2,16 +2,13 @@
 
 import errno
 import os
-import re
 
 from attrs import evolve, frozen
 
-from fpgaplugin.drivers import candidates, pci, sysfs
+from fpgaplugin.drivers import candidates, dfl, pci, sysfs
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.hardware import Card, Fault, Port, Reason
 
-_FME_MANAGER = re.compile(r"dfl-fme-mgr\.\d+")
-_MANAGER = re.compile(r"fpga\d+")
 _DFL_MODULES = "modprobe -a dfl_pci dfl_afu dfl_fme dfl_fme_mgr dfl_fme_br dfl_fme_region"
 _XRT_MODULES = "install XRT for the running kernel, and run `modprobe -a xclmgmt xocl`"
 _FLASH = (
@@ -95,12 +92,7 @@ def fix_for(card: Card, reason: Reason) -> str | None:
 
 def _is_idle(fme: str) -> bool:
     """Whether the card has finished its latest programming, and with success."""
-    states = [
-        sysfs.label(f"{manager}/state")
-        for device in sysfs.matching(fme, _FME_MANAGER)
-        for manager in sysfs.matching(f"{device}/fpga_manager", _MANAGER)
-    ]
-    return "operating" in states
+    return any(sysfs.label(f"{manager}/state") == "operating" for manager in dfl.managers(fme))
 
 
 def _judged(port: Port, fme: str) -> Port:

@@ -80,7 +80,7 @@ def _qdma_nodes(probe: Probe, user: str) -> Iterator[Node]:
 
 
 def _read_port(probe: Probe, function: PciFunction) -> Port:
-    port = Port(name=function.address, path=function.path, nodes=(), index=0, pci=function)
+    port = pci.as_port(function)
     if renders := probe.watch_for(lambda: _render_nodes(function.path)):
         return evolve(port, nodes=(*map(probe.node, renders), *_qdma_nodes(probe, function.path)))
     return evolve(port, fault=Fault(Reason.NO_NODE, f"{function.address} has no render node"))
@@ -232,9 +232,8 @@ def read(probe: Probe, path: str) -> Card | None:
     if not _is_driverless_user(probe, path):
         return None
     function = pci.read(path)
-    port = Port(name=function.address, path=path, nodes=(), index=0, pci=function)
     unbound = Fault(Reason.INCOMPLETE, "the xocl driver is not bound to it")
-    return evolve(_card(probe, function), ports=(port,), fault=unbound)
+    return evolve(_card(probe, function), ports=(pci.as_port(function),), fault=unbound)
 
 
 def objection_to_group(chips: Sequence[Card]) -> Fault | None:

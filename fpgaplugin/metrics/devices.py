@@ -7,6 +7,7 @@ from prometheus_client import Metric
 
 from fpgaplugin.allocation.ledger import Holder
 from fpgaplugin.cache import Device, Inventory, Offer
+from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.state.cards import CardState
 from fpgaplugin.text import printable
 
@@ -38,7 +39,7 @@ def _identity(device: Device) -> dict[str, object]:
 
 def _description(device: Device, inventory: Inventory) -> dict[str, object]:
     # In the region modes the function is no part of the device, but is still worth seeing.
-    ports = [port for port in inventory[device.card].ports if port.key in device.ports]
+    ports = ports_of(device, inventory[device.card])
     return _identity(device) | {
         "driver": device.driver,
         "vendor": device.vendor,

@@ -76,13 +76,7 @@ class Provider:
     async def run(self) -> None:
         await self._wanted.wait()
         live = await self._load()
-        config = live.value
-        cache = DeviceCache(
-            config.discovery,
-            config.policy,
-            poll_interval=config.poll_interval,
-            hold_down=config.hold_down,
-        )
+        cache = live.value.new_cache()
         async with cache, background() as tasks:
             self._running = cache, live
             tasks.start("journal", keep_journal(cache, explained))
