@@ -11,14 +11,14 @@ from fpgaplugin.allocation.cdi import CdiSpecs
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import Sensors
 from fpgaplugin.cache.journal import keep_journal
-from fpgaplugin.cluster.api import ApiClient
-from fpgaplugin.cluster.node_mode import apply_node_mode, apply_node_mode_late, reads_node_mode
-from fpgaplugin.cluster.publisher import Publisher
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.config.live import LiveConfig
-from fpgaplugin.kubelet.allocator import Allocator
-from fpgaplugin.kubelet.manager import Manager
-from fpgaplugin.kubelet.sockets import has_room
+from fpgaplugin.frontends.kubelet.allocator import Allocator
+from fpgaplugin.frontends.kubelet.manager import Manager
+from fpgaplugin.frontends.kubelet.sockets import has_room
+from fpgaplugin.kube.api import ApiClient
+from fpgaplugin.kube.node_mode import apply_node_mode, apply_node_mode_late, reads_node_mode
+from fpgaplugin.kube.publisher import Publisher
 from fpgaplugin.metrics.counters import CacheCounters, new_registry
 from fpgaplugin.metrics.http import Endpoint
 from fpgaplugin.metrics.scrape import Scraper
@@ -114,7 +114,7 @@ class Daemon:
             cdi = CdiSpecs(cache, config.cdi_dir, config.host_dev_root)
             tasks.start("CDI specs", cdi.run())
         if config.api is Api.DRA:
-            from fpgaplugin.dra.driver import Driver
+            from fpgaplugin.frontends.dra.driver import Driver
 
             assert self._api
             assert cdi
@@ -128,7 +128,7 @@ class Daemon:
                 registry=self._registry,
             )
         if programmer:
-            from fpgaplugin.kubelet.prestart import PreStart
+            from fpgaplugin.frontends.kubelet.prestart import PreStart
 
             assert self._api
             pre_start = PreStart(

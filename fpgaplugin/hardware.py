@@ -2,42 +2,71 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import Self
 
 from attrs import field, frozen
+
+
+class Kind(StrEnum):
+    """What a reason says of the hardware. Logs, Events, alerts and the hold-down go by this."""
+
+    #: It has gone wrong, and has to stay well for the hold-down before it is offered again.
+    FAILED = "failed"
+    #: It is not, or not yet, set up for use. Every hot-plug passes through these.
+    UNREADY = "unready"
+    #: It is in the middle of something that ends by itself.
+    BUSY = "busy"
+    #: Nothing is known against it, and it is kept back.
+    WITHHELD = "withheld"
 
 
 class Reason(StrEnum):
     """Why a device cannot be handed out. docs/troubleshooting.md has the cure for each."""
 
-    # The hardware has failed.
-    DEAD = "dead"
-    FATAL_ERROR = "fatal-error"
-    OVERHEATED = "overheated"
-    STUCK = "stuck"
-    HUNG = "hung"
-    UNREADABLE = "unreadable"
-    FIREWALL = "firewall"
-    BAD_STATE = "bad-state"
-    RECOVERING = "recovering"
-    # It is not, or not yet, fit for use.
-    PROGRAMMING = "programming"
-    RESETTING = "resetting"
-    OFFLINE = "offline"
-    NOT_READY = "not-ready"
-    FACTORY_IMAGE = "factory-image"
-    INCOMPLETE = "incomplete"
-    NO_NODE = "no-node"
-    BAD_ID = "bad-id"
-    CONFLICT = "conflict"
-    MISSING = "missing"
-    # It works, and is kept back.
-    EMPTY = "empty"
-    NO_REGION = "no-region"
-    IGNORED = "ignored"
-    CORDONED = "cordoned"
-    HELD = "held"
-    STALE_PATH = "stale-path"
-    NO_CDI_SPEC = "no-cdi-spec"
+    kind: Kind
+    #: Whether a person should look at it.
+    is_problem: bool
+
+    def __new__(cls, name: str, kind: Kind = Kind.FAILED, is_problem: bool = False) -> Self:
+        reason = str.__new__(cls, name)
+        reason._value_, reason.kind = name, kind
+        reason.is_problem = is_problem or kind in (Kind.FAILED, Kind.UNREADY)
+        return reason
+
+    DEAD = "dead", Kind.FAILED
+    FATAL_ERROR = "fatal-error", Kind.FAILED
+    OVERHEATED = "overheated", Kind.FAILED
+    STUCK = "stuck", Kind.FAILED
+    HUNG = "hung", Kind.FAILED
+    UNREADABLE = "unreadable", Kind.FAILED
+    FIREWALL = "firewall", Kind.FAILED
+    BAD_STATE = "bad-state", Kind.FAILED
+    BAD_ID = "bad-id", Kind.FAILED
+    MISSING = "missing", Kind.FAILED
+
+    OFFLINE = "offline", Kind.UNREADY
+    NOT_READY = "not-ready", Kind.UNREADY
+    FACTORY_IMAGE = "factory-image", Kind.UNREADY
+    INCOMPLETE = "incomplete", Kind.UNREADY
+    NO_NODE = "no-node", Kind.UNREADY
+    CONFLICT = "conflict", Kind.UNREADY
+    STALE_PATH = "stale-path", Kind.UNREADY
+
+    PROGRAMMING = "programming", Kind.BUSY
+    RECOVERING = "recovering", Kind.BUSY
+    RESETTING = "resetting", Kind.BUSY, True
+
+    EMPTY = "empty", Kind.WITHHELD
+    IGNORED = "ignored", Kind.WITHHELD
+    CORDONED = "cordoned", Kind.WITHHELD
+    HELD = "held", Kind.WITHHELD
+    NO_REGION = "no-region", Kind.WITHHELD, True
+    NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
+
+    @property
+    def is_by_operator(self) -> bool:
+        """Whether someone chose this, and may be working on the card."""
+        return self in (Reason.CORDONED, Reason.IGNORED)
 
 
 @frozen
@@ -46,6 +75,8 @@ class Fault:
 
     reason: Reason
     detail: str
+    #: What to do about this very cause, where that is more exact than the reason's general cure.
+    cure: str | None = field(default=None, eq=False, kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
@@ -130,17 +161,30 @@ class Card:
     #: The resource name of a whole card, unless an alias replaces it.
     resource: str | None = None
     shell: str | None = None
+    #: Tells two builds of one shell apart.
+    timestamp: str | None = None
     serial: str | None = None
     driver_version: str | None = None
     #: The ID of the card that this function lives on, and fails with.
     parent: str | None = None
     #: Shared by functions that can only be handed out together.
     group: str | None = None
+    #: The addresses of its PCI functions that are neither ``pci`` nor a port's, such as an Alveo's
+    #: management function.
+    functions: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple[Port | Region, ...]:
         """All that has a name and nodes of its own."""
         return (*self.ports, self.region) if self.region else self.ports
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """Its ID and each of its PCI functions. Flashing can change which of them is the ID."""
+        own = (
+            function.address for function in (self.pci, *(p.pci for p in self.ports)) if function
+        )
+        return tuple(dict.fromkeys((self.id, *own, *self.functions)))
 
 
 class Quantity(StrEnum):

@@ -19,6 +19,7 @@ from fpgaplugin.drivers import CardRule, Discovery
 from fpgaplugin.hardware import (
     Card,
     Fault,
+    Kind,
     Node,
     PciFunction,
     Port,
@@ -40,6 +41,7 @@ __all__ = [
     "Fault",
     "Hold",
     "Inventory",
+    "Kind",
     "Mode",
     "Naming",
     "Node",

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from attrs import evolve, frozen
 
 from fpgaplugin.cache import naming
-from fpgaplugin.cache.policy import Mode, Naming, Policy, matches
+from fpgaplugin.cache.policy import Mode, Naming, Policy
 from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
-from fpgaplugin.text import quoted
 
 
 @frozen(kw_only=True)
@@ -38,10 +37,13 @@ class Device:
     model: str | None = None
     serial: str | None = None
     shell: str | None = None
+    timestamp: str | None = None
     pci: PciFunction | None = None
     interface_id: str | None = None
     #: Only where the mode fixes the function.
     function_id: str | None = None
+    #: The fault that ``fault`` hides, where that is a cordon. It shows whether a repair has worked.
+    masked: Fault | None = None
 
     @property
     def healthy(self) -> bool:
@@ -80,6 +82,7 @@ def _device(card: Card, ports: tuple[Port, ...], *, manages: bool = False) -> De
         model=card.model,
         serial=card.serial,
         shell=card.shell,
+        timestamp=card.timestamp,
         pci=card.pci,
         interface_id=card.region.interface_id if card.region else None,
     )
@@ -129,7 +132,8 @@ def _whole_device(card: Card, policy: Policy) -> Device:
     return evolve(device, resource=card.resource, fault=fault)
 
 
-def _uncurated(card: Card, policy: Policy) -> Iterator[Device]:
+def uncurated(card: Card, policy: Policy) -> Iterator[Device]:
+    """A card's devices under their own names, before aliases and patterns. There is always one."""
     if card.whole:
         yield _whole_device(card, policy)
     elif policy.mode is not Mode.AF:
@@ -138,58 +142,3 @@ def _uncurated(card: Card, policy: Policy) -> Iterator[Device]:
         yield from (_port_device(card, port, policy) for port in card.ports)
     else:
         yield _device(card, ())  # so that `list` has a row in which to say why
-
-
-def _named(device: Device, policy: Policy) -> Device:
-    if device.resource is None:
-        return device
-    for alias in policy.aliases:
-        criteria = (
-            (alias.function, device.function_id),
-            (alias.interface, device.interface_id),
-            (alias.shell, device.shell),
-            (alias.model, device.model),
-        )
-        if all(matches(glob, [term]) for glob, term in criteria if glob is not None):
-            device = evolve(device, resource=alias.name)
-            break
-    if device.resource and (objection := naming.objection_to(device.resource)):
-        detail = f"{quoted(device.resource)} cannot name a resource: {objection}; give it an alias"
-        return evolve(device, resource=None, fault=Fault(Reason.BAD_ID, detail))
-    return device
-
-
-def selection_terms(card: Card, device: Device) -> list[str | None]:
-    """Everything by which ``match`` and ``ignore`` can pick this device."""
-    ports = ports_of(device, card)
-    addresses = [pci.address for pci in (card.pci, *(port.pci for port in ports)) if pci]
-    return [
-        device.id,
-        device.card,
-        device.model,
-        device.serial,
-        device.shell,
-        device.interface_id,
-        *addresses,
-        *(address.partition(":")[2] for address in addresses),
-        *(port.name for port in ports),
-        *(port.function_id for port in ports),
-    ]
-
-
-def _selected(card: Card, device: Device, policy: Policy) -> Device:
-    if not policy.ignore and not policy.match:
-        return device
-    terms = selection_terms(card, device)
-    if pattern := next((p for p in policy.ignore if matches(p, terms)), None):
-        detail = f"it matches the ignore pattern {quoted(pattern)}"
-    elif policy.match and not any(matches(pattern, terms) for pattern in policy.match):
-        detail = "it matches no match pattern"
-    else:
-        return device
-    return evolve(device, resource=None, fault=Fault(Reason.IGNORED, detail))
-
-
-def devices_of(card: Card, policy: Policy) -> tuple[Device, ...]:
-    """Every card yields at least one device, and one that is not offered has a fault."""
-    return tuple(_selected(card, _named(d, policy), policy) for d in _uncurated(card, policy))

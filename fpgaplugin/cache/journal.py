@@ -10,24 +10,13 @@ from fpgaplugin.hardware import Reason
 
 log = logging.getLogger(__name__)
 
-# Nothing is wrong in these cases, or they are a step of every hot-plug.
-_ROUTINE = frozenset(
-    {
-        Reason.PROGRAMMING,
-        Reason.RECOVERING,
-        Reason.EMPTY,
-        Reason.IGNORED,
-        Reason.CORDONED,
-        Reason.INCOMPLETE,
-    }
-)
-
 
 def _tell(device: Device) -> None:
     name = device.id if device.id == device.card else f"{device.id} on {device.card}"
-    level = (
-        logging.WARNING if device.fault and device.fault.reason not in _ROUTINE else logging.INFO
-    )
+    reason = device.fault.reason if device.fault else None
+    # Every card is incomplete for a moment as it arrives.
+    alarming = reason and reason.is_problem and reason is not Reason.INCOMPLETE
+    level = logging.WARNING if alarming else logging.INFO
     if device.fault is None:
         log.info("%s is Healthy in %s", name, device.resource)
     elif device.resource:

@@ -6,9 +6,10 @@ from functools import lru_cache
 
 from attrs import evolve, field, frozen
 
-from fpgaplugin.cache.devices import Device, devices_of, selection_terms
+from fpgaplugin.cache.devices import Device
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.cache.policy import Policy, matches
+from fpgaplugin.cache.selection import devices_of, selection_terms
 from fpgaplugin.hardware import Card, Fault, Reason
 
 #: Every card found, offered or not, by its ID.

@@ -42,6 +42,10 @@ def matches(pattern: str, terms: Iterable[str | None]) -> bool:
     return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)
 
 
+def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
 @frozen(kw_only=True)
 class Alias:
     """A resource name for the devices that match all of the globs given."""
@@ -51,10 +55,9 @@ class Alias:
     interface: str | None = None
     shell: str | None = None
     model: str | None = None
-
-
-def _patterns(given: Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    timestamp: str | None = None
+    #: If there are any, one of them must pick the device, as in :attr:`Policy.match`.
+    match: tuple[str, ...] = field(default=(), converter=_patterns)
 
 
 def _aliases(given: Iterable[Alias]) -> tuple[Alias, ...]:

@@ -10,23 +10,9 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 
 from attrs import define, evolve, field
 
-from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
+from fpgaplugin.hardware import Card, Fault, Kind, Port, Reason, Region
 
 STUCK_AFTER = 30.0
-
-# The other reasons are steps on the way to working, and hot-plug must not wait on them.
-_FAILURES = frozenset(
-    {
-        Reason.DEAD,
-        Reason.FATAL_ERROR,
-        Reason.OVERHEATED,
-        Reason.STUCK,
-        Reason.HUNG,
-        Reason.UNREADABLE,
-        Reason.FIREWALL,
-        Reason.BAD_STATE,
-    }
-)
 
 
 def _recall_port(port: Port, before: Port | None) -> Port:
@@ -55,6 +41,7 @@ def _recall(card: Card, before: Card) -> Card:
     )
     if card.fault and card.whole and card.resource is None:
         card = evolve(card, resource=before.resource, shell=before.shell, model=before.model)
+        card = evolve(card, timestamp=before.timestamp)
     if card.fault and card.serial is None:
         card = evolve(card, serial=before.serial, group=card.group or before.group)
     return card
@@ -83,7 +70,8 @@ class _Condition:
             # A port that its driver knows to be stuck stays so for as long as it is busy.
             self.busy_since = -math.inf if fault and fault.reason is Reason.STUCK else None
 
-        if fault and fault.reason in _FAILURES:
+        # The other kinds are steps on the way to working, and hot-plug must not wait on them.
+        if fault and fault.reason.kind is Kind.FAILED:
             self.failure, self.cleared_at = fault, None
         elif self.failure:
             self.cleared_at = now if self.cleared_at is None else self.cleared_at

@@ -50,7 +50,7 @@ def serve(sources: Sources, verbosity: int) -> None:
 
     # Late, so that --help and a mistyped flag need not wait for gRPC.
     from fpgaplugin.daemon import Daemon
-    from fpgaplugin.kubelet.manager import StaleMountError
+    from fpgaplugin.frontends.kubelet.manager import StaleMountError
     from fpgaplugin.metrics.http import ListenError
 
     daemon = Daemon(live)

@@ -12,10 +12,10 @@ from attrs import evolve
 
 from fpgaplugin import __version__
 from fpgaplugin.cli import options
-from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Config, ConfigError, Sources
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.diagnosis.survey import require_sysfs
+from fpgaplugin.kube.node_mode import with_node_mode
 from fpgaplugin.sim import manifest
 
 option = click.option(

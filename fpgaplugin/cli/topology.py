@@ -11,9 +11,9 @@ from fpgaplugin.allocation import topology
 from fpgaplugin.allocation.topology import Level
 from fpgaplugin.cache import scan
 from fpgaplugin.cli import display, options
-from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Sources
 from fpgaplugin.diagnosis.survey import require_sysfs
+from fpgaplugin.kube.node_mode import with_node_mode
 from fpgaplugin.text import printable
 
 _CELLS = {

@@ -10,8 +10,8 @@ from rich.text import Text
 from fpgaplugin import logs
 from fpgaplugin.cache import Diff
 from fpgaplugin.cli import display, options, signals
-from fpgaplugin.cluster.node_mode import with_node_mode
 from fpgaplugin.config import Config, Sources
+from fpgaplugin.kube.node_mode import with_node_mode
 from fpgaplugin.text import printable
 
 _STYLES = {"added": "green", "updated": "yellow", "removed": "red"}

@@ -35,6 +35,11 @@ class Value:
         except ValueError as error:
             raise self.error(f"{quoted(self.content)} is not valid: {error}") from None
 
+    @property
+    def keys(self) -> Collection[str]:
+        """Of a mapping, with or without a value."""
+        return self.content if isinstance(self.content, dict) else ()
+
     def items(self) -> "list[Value]":
         """A single value stands for a list of one."""
         items = self.content if isinstance(self.content, list) else [self]

@@ -22,17 +22,23 @@ def aliases(given: Value) -> tuple[Alias, ...]:
         "function": values.id_pattern,
         "interface": values.id_pattern,
         "shell": values.words,
+        "timestamp": values.words,
         "model": values.words,
     }
     found = []
     for item in given.items():
-        fields = item.fields(["name", *criteria], required=["name"])
+        fields = item.fields(["name", *criteria, "match"], required=["name"])
         globs = {
             key: fields[key].parse(parser) for key, parser in criteria.items() if key in fields
         }
-        if not globs:
-            raise item.error(f"an alias needs at least one of {', '.join(criteria)}")
-        found.append(Alias(name=fields["name"].parse(values.resource_name), **globs))
+        patterns = fields["match"].parse_each(values.words) if "match" in fields else ()
+        if not globs and not patterns:
+            raise item.error(f"an alias needs at least one of {', '.join(criteria)}, match")
+        # Otherwise a team's pool whose list of cards is emptied would take every card.
+        if not patterns and "match" in item.keys:
+            raise item.error("match is empty; name some devices, or remove the alias")
+        name = fields["name"].parse(values.resource_name)
+        found.append(Alias(name=name, match=patterns, **globs))
     return tuple(found)
 
 

@@ -14,7 +14,8 @@ from fpgaplugin.text import parse_id
 
 E = TypeVar("E", bound=StrEnum)
 
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+# Possessive, and begun only where a number begins, or a long row of digits would take minutes.
+_NUMBER = r"(?<![0-9])(?:[0-9]++(?:\.[0-9]*+)?+|\.[0-9]++)"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
 _LONGEST_DURATION = 366 * 24 * 3600

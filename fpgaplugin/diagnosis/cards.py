@@ -1,6 +1,5 @@
 """It is in lspci, so why can't a pod have it? The findings that need only sysfs and a survey."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -21,16 +20,14 @@ from fpgaplugin.config import Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
 from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns
-from fpgaplugin.drivers import candidates, pci, repairs
+from fpgaplugin.drivers import candidates, repairs
 from fpgaplugin.drivers.candidates import Candidate
-from fpgaplugin.state.cards import addresses
 from fpgaplugin.text import quoted
 
 _LINK = {
     Quantity.LINK_SPEED: lambda value: f"{value / 1e9:g} GT/s",
     Quantity.LINK_WIDTH: lambda value: f"x{value:g}",
 }
-_SET_ASIDE = (Reason.CORDONED, Reason.IGNORED)
 
 
 def _of_card_fault(card: Card, fault: Fault) -> Finding:
@@ -107,10 +104,7 @@ def _slot(address: str) -> str:
 
 
 def _unclaimed(node: Survey, found: list[Candidate]) -> list[Candidate]:
-    claimed = set()
-    for card in node.inventory.values():
-        folders = (pci.enclosing(part.path) for part in card.parts)
-        claimed |= addresses(card) | {os.path.basename(f) for f in folders if f}
+    claimed = {address for card in node.inventory.values() for address in card.addresses}
     slots = set(map(_slot, claimed))
     return [
         candidate
@@ -149,7 +143,7 @@ async def examine_cards(node: Survey, config: Config) -> list[Finding]:
     for card in node.inventory.values():
         devices = [device for device in every_device if device.card == card.id]
         findings += _of_devices(node, card, devices)
-        if not all(device.fault and device.fault.reason in _SET_ASIDE for device in devices):
+        if not all(device.fault and device.fault.reason.is_by_operator for device in devices):
             findings += [*_overlooked(card, devices), *await _of_links(node, card)]
     found = await find_candidates(config.discovery)
     unclaimed = _unclaimed(node, found)

@@ -61,20 +61,9 @@ FIXES = {
     Reason.STALE_PATH: "delete the pod that got the old path; --cdi keeps this from happening",
     Reason.NO_CDI_SPEC: "make --cdi-dir a writable mount of the runtime's CDI folder",
 }
-#: Explained, but nothing is wrong.
-HARMLESS = frozenset(
-    {
-        Reason.RECOVERING,
-        Reason.PROGRAMMING,
-        Reason.EMPTY,
-        Reason.IGNORED,
-        Reason.CORDONED,
-        Reason.HELD,
-    }
-)
 
 
 def of_fault(subject: str, fault: Fault, fix: str | None = None) -> Finding:
-    severity = Severity.NOTE if fault.reason in HARMLESS else Severity.PROBLEM
-    fix = fix or FIXES[fault.reason].format(card=subject)
+    severity = Severity.PROBLEM if fault.reason.is_problem else Severity.NOTE
+    fix = fault.cure or fix or FIXES[fault.reason].format(card=subject)
     return Finding(severity, subject, fault.reason, fault.detail, fix)

@@ -12,7 +12,7 @@ from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.config import Api, Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.survey import Survey
-from fpgaplugin.kubelet.sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.frontends.kubelet.sockets import KUBELET_SOCKET, socket_name
 from fpgaplugin.state.records import StateError
 
 _ok = partial(Finding, Severity.OK, NODE)

@@ -25,9 +25,9 @@ from fpgaplugin.cache.offer import Restrictions, make_offer, unmatched_patterns
 from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.diagnosis.patience import patiently
-from fpgaplugin.dra.prepared import recorded_devices
 from fpgaplugin.drivers import candidates, repairs
 from fpgaplugin.drivers.sysfs import natural
+from fpgaplugin.frontends.dra.prepared import recorded_devices
 from fpgaplugin.state.cards import CardState, CardStore
 from fpgaplugin.state.records import StateError
 from fpgaplugin.text import quoted

@@ -22,6 +22,7 @@ def _merged(members: Sequence[Card]) -> Card:
         ports=tuple(port for member in members for port in member.ports),
         region=evolve(regions[0], nodes=nodes) if regions else None,
         fault=next(faults, objection),
+        functions=tuple(address for member in members for address in member.functions),
         parent=next(filter(None, (member.parent for member in members)), None),
     )
 

@@ -50,6 +50,14 @@ def _neighbour(function: str) -> str:
     return function[:-1] + ("1" if function.endswith("0") else "0")
 
 
+def _siblings(function: str) -> tuple[str, ...]:
+    """The card's other function, with or without a driver. A VM can have any device beside it."""
+    other = _neighbour(function)
+    is_its_own = sysfs.number(f"{other}/vendor", 16) == sysfs.number(f"{function}/vendor", 16)
+    is_another_card = all(os.path.exists(f"{path}/user_pf") for path in (function, other))
+    return (os.path.basename(other),) if is_its_own and not is_another_card else ()
+
+
 def _management(user: str) -> str | None:
     return _neighbour(user) if os.path.exists(f"{_neighbour(user)}/mgmt_pf") else None
 
@@ -181,6 +189,8 @@ def _read_user(probe: Probe, user: str) -> Card:
         _card(probe, function, shell),
         ports=(_read_port(probe, function),),
         region=_read_region(probe, management) if management else None,
+        timestamp=timestamp,
+        functions=_siblings(user),
     )
     if shell is None or timestamp is None:
         unnamed = Fault(Reason.BAD_ID, "its shell's name or timestamp is empty or absent")
@@ -218,6 +228,7 @@ def _read_management(probe: Probe, management: str) -> Card | None:
     return evolve(
         _card(probe, pci.read(management), _attribute([management], _ROM, "VBNV")),
         region=_read_region(probe, management),
+        functions=_siblings(management),
         fault=_factory_image(management) or alone,
     )
 
@@ -233,7 +244,8 @@ def read(probe: Probe, path: str) -> Card | None:
         return None
     function = pci.read(path)
     unbound = Fault(Reason.INCOMPLETE, "the xocl driver is not bound to it")
-    return evolve(_card(probe, function), ports=(pci.as_port(function),), fault=unbound)
+    ports = (pci.as_port(function),)
+    return evolve(_card(probe, function), ports=ports, functions=_siblings(path), fault=unbound)
 
 
 def objection_to_group(chips: Sequence[Card]) -> Fault | None:

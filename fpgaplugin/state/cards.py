@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from fpgaplugin.cache import Card, Inventory, Offer, Reason
+from fpgaplugin.cache import Inventory, Offer, Reason
 from fpgaplugin.state.records import Loaded, Records, StateError, text
 from fpgaplugin.text import printable
 
@@ -30,13 +30,8 @@ class CardState:
     problems: tuple[str, ...] = ()
 
     def missing(self, inventory: Inventory) -> list[KnownCard]:
-        present = {name for card in inventory.values() for name in addresses(card)}
+        present = {name for card in inventory.values() for name in card.addresses}
         return [card for card in self.known.values() if card.id not in present]
-
-
-def addresses(card: Card) -> set[str]:
-    """A card's ID and those of the PCI functions that are part of it."""
-    return {card.id, *(port.pci.address for port in card.ports if port.pci)}
 
 
 def worth_remembering(inventory: Inventory, offer: Offer) -> Iterator[KnownCard]:

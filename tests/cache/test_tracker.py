@@ -73,9 +73,7 @@ def test_a_flapping_card_stays_out(card):
         assert card.reasons == ("recovering", "recovering")
 
 
-@pytest.mark.parametrize(
-    ("fault", "reason"), [("garbled", "bad-id"), ("unbound", "incomplete"), ("no-node", "no-node")]
-)
+@pytest.mark.parametrize(("fault", "reason"), [("unbound", "incomplete"), ("no-node", "no-node")])
 def test_a_card_that_is_only_unfit_returns_at_once(card, fault, reason):
     card.fault(fault)
     assert card.reasons == (reason, reason)

@@ -3,7 +3,7 @@
 import pytest
 
 from fpgaplugin.allocation.grant import AllocationError
-from fpgaplugin.dra.claims import assignments
+from fpgaplugin.frontends.dra.claims import assignments
 from tests.dra.cluster import DRIVER, NODE_NAME, allocated, config, result
 
 

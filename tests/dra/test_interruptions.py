@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from fpgaplugin.cache import Mode
-from fpgaplugin.dra.claims import Assignment
-from fpgaplugin.dra.prepared import (
+from fpgaplugin.frontends.dra.claims import Assignment
+from fpgaplugin.frontends.dra.prepared import (
     PreparedClaim,
     PreparedClaims,
     driver_folder,

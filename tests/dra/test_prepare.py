@@ -15,7 +15,7 @@ ASKS_NLB3 = [config(function="nlb3")]
 
 
 def daemon_with(module, constant, value):
-    setting = f"import fpgaplugin.dra.{module} as m; m.{constant}; m.{constant} = {value}"
+    setting = f"import fpgaplugin.frontends.dra.{module} as m; m.{constant}; m.{constant} = {value}"
     return [sys.executable, "-c", f"{setting}; import fpgaplugin.cli as c; c.main()", "serve"]
 
 

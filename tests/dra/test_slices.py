@@ -7,11 +7,11 @@ from prometheus_client import CollectorRegistry
 
 from fpgaplugin.cache import Discovery, Policy, scan
 from fpgaplugin.cache.naming import claimed_name
-from fpgaplugin.cluster.api import ApiClient
 from fpgaplugin.config import Config
-from fpgaplugin.dra.attributes import describe
-from fpgaplugin.dra.counters import Counters
-from fpgaplugin.dra.slices import Slices, slice_name
+from fpgaplugin.frontends.dra.attributes import describe
+from fpgaplugin.frontends.dra.counters import Counters
+from fpgaplugin.frontends.dra.slices import Slices, slice_name
+from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.tasks import background
 from tests.dra.cluster import CARD0, DRIVER, NODE_NAME, PORT0, PORT1
@@ -87,8 +87,8 @@ async def test_slices_follow_the_cards(root, node, cluster, driver):
 
 
 async def test_a_pool_is_split_and_written_only_on_change(cluster, monkeypatch):
-    monkeypatch.setattr("fpgaplugin.dra.slices._FIRST_CHECK", 0.01)
-    monkeypatch.setattr("fpgaplugin.dra.slices._LAST_CHECK", 0.01)
+    monkeypatch.setattr("fpgaplugin.frontends.dra.slices._FIRST_CHECK", 0.01)
+    monkeypatch.setattr("fpgaplugin.frontends.dra.slices._LAST_CHECK", 0.01)
     api = cluster.api
     devices = [{"name": f"fpga-{n}", "attributes": {}} for n in range(300)]
 

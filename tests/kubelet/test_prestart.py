@@ -8,9 +8,9 @@ from fpgaplugin.allocation.grant import AllocationError, find_device, make_grant
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import Mode
 from fpgaplugin.cache.policy import Alias
-from fpgaplugin.cluster.api import ApiClient
 from fpgaplugin.config import FunctionRule
-from fpgaplugin.kubelet import prestart
+from fpgaplugin.frontends.kubelet import prestart
+from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.tasks import background

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgpack
 
-from fpgaplugin.nomad import COOKIE, NAME
-from fpgaplugin.nomad.service import BASE, CONTROL, DEVICES
+from fpgaplugin.frontends.nomad import COOKIE, NAME
+from fpgaplugin.frontends.nomad.service import BASE, CONTROL, DEVICES
 from fpgaplugin.wire import nomad_base_pb2 as base
 from fpgaplugin.wire import nomad_control_pb2 as control
 from fpgaplugin.wire import nomad_device_pb2 as api

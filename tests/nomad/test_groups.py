@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fpgaplugin.cache import Alias, Device, Discovery, Fault, Offer, Policy, Reason, Resource, scan
-from fpgaplugin.nomad.groups import fingerprint
+from fpgaplugin.frontends.nomad.groups import fingerprint
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from tests.nomad.plugin import by_address, health
 

@@ -5,7 +5,7 @@ import pytest
 
 from fpgaplugin.cache import Mode
 from fpgaplugin.config import Config, ConfigError
-from fpgaplugin.nomad import options
+from fpgaplugin.frontends.nomad import options
 
 
 def load(**block):

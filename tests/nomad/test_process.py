@@ -6,7 +6,7 @@ import grpc
 import pytest
 
 from fpgaplugin import __version__
-from fpgaplugin.nomad.service import semantic
+from fpgaplugin.frontends.nomad.service import semantic
 from tests.nomad.plugin import EXECUTABLE, Plugin
 
 

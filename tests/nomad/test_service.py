@@ -8,9 +8,9 @@ import msgpack
 import pytest
 
 from fpgaplugin.cache import Sensors
-from fpgaplugin.nomad import groups, options, service
-from fpgaplugin.nomad.provider import Provider
-from fpgaplugin.nomad.service import Service
+from fpgaplugin.frontends.nomad import groups, options, service
+from fpgaplugin.frontends.nomad.provider import Provider
+from fpgaplugin.frontends.nomad.service import Service
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.tasks import background
 from fpgaplugin.wire import nomad_device_pb2 as api

@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from fpgaplugin.cache import CardReadings, Discovery, Quantity, Reading, Sensors, scan
-from fpgaplugin.nomad.stats import report
+from fpgaplugin.frontends.nomad.stats import report
 
 
 async def devices_on(node, readings=None):

@@ -9,7 +9,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from fpgaplugin.nomad import NAME
+from fpgaplugin.frontends.nomad import NAME
 from tests.e2e.packages import conda, system
 
 HERE = Path(__file__).parent

@@ -1,0 +1,75 @@
+"""Applies what an operator has written about devices: aliases, ``match`` and ``ignore``."""
+
+from attrs import evolve
+
+from fpgaplugin.cache import naming
+from fpgaplugin.cache.devices import Device, ports_of, uncurated
+from fpgaplugin.cache.policy import Alias, Policy, matches
+from fpgaplugin.hardware import Card, Fault, Reason
+from fpgaplugin.text import quoted
+
+
+def selection_terms(card: Card, device: Device) -> list[str | None]:
+    """Everything by which a pattern can pick this device."""
+    ports = ports_of(device, card)
+    # The function of another port names that port alone, so that one can be kept from the rest.
+    theirs = {port.pci.address for port in card.ports if port.pci and port not in ports}
+    own = {card.id, *(port.pci.address for port in ports if port.pci)}
+    addresses = [address for address in card.addresses if address in own or address not in theirs]
+    addresses += filter(None, [card.parent])
+    return [
+        device.id,
+        device.key,
+        naming.claimed_name(device.key),
+        device.model,
+        device.serial,
+        device.shell,
+        device.interface_id,
+        card.region.name if card.region else None,
+        *addresses,
+        *(address.partition(":")[2] for address in addresses),
+        *(port.name for port in ports),
+        *(port.function_id for port in ports),
+    ]
+
+
+def _fits(alias: Alias, card: Card, device: Device) -> bool:
+    criteria = (
+        (alias.function, device.function_id),
+        (alias.interface, device.interface_id),
+        (alias.shell, device.shell),
+        (alias.timestamp, device.timestamp),
+        (alias.model, device.model),
+    )
+    if not all(matches(glob, [term]) for glob, term in criteria if glob is not None):
+        return False
+    return not alias.match or any(matches(p, selection_terms(card, device)) for p in alias.match)
+
+
+def _named(card: Card, device: Device, policy: Policy) -> Device:
+    if device.resource is None:
+        return device
+    if alias := next((alias for alias in policy.aliases if _fits(alias, card, device)), None):
+        device = evolve(device, resource=alias.name)
+    if device.resource and (objection := naming.objection_to(device.resource)):
+        detail = f"{quoted(device.resource)} cannot name a resource: {objection}; give it an alias"
+        return evolve(device, resource=None, fault=Fault(Reason.BAD_ID, detail))
+    return device
+
+
+def _selected(card: Card, device: Device, policy: Policy) -> Device:
+    if not policy.ignore and not policy.match:
+        return device
+    terms = selection_terms(card, device)
+    if pattern := next((p for p in policy.ignore if matches(p, terms)), None):
+        detail = f"it matches the ignore pattern {quoted(pattern)}"
+    elif policy.match and not any(matches(pattern, terms) for pattern in policy.match):
+        detail = "it matches no match pattern"
+    else:
+        return device
+    return evolve(device, resource=None, fault=Fault(Reason.IGNORED, detail))
+
+
+def devices_of(card: Card, policy: Policy) -> tuple[Device, ...]:
+    """Every card yields at least one device, and one that is not offered has a fault."""
+    return tuple(_selected(card, _named(card, d, policy), policy) for d in uncurated(card, policy))

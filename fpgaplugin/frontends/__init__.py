@@ -1,0 +1,1 @@
+"""What schedulers talk to. A front end translates, and decides nothing about ports."""

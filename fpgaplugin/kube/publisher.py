@@ -1,0 +1,98 @@
+"""Runs whatever publishing is turned on. Each kind has its own task, so none delays another."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from fpgaplugin.allocation.holds import Holds
+from fpgaplugin.cache import DeviceCache
+from fpgaplugin.config import Config, ConfigError, Publication
+from fpgaplugin.kube.api import ApiClient
+from fpgaplugin.kube.courier import Courier, Errand, Pace
+from fpgaplugin.kube.events import Events
+from fpgaplugin.kube.node_metadata import NodeMetadata
+from fpgaplugin.kube.retry import Backoff
+from fpgaplugin.tasks import Latest, background
+
+PACES = {
+    # Reading the Node again is the only request at rest. It restores keys that someone removed.
+    "node": Pace(settle=1, spacing=30, repeat=1800),
+    "events": Pace(settle=1, spacing=30),
+    # A scheduler decides by what is free, so it hears sooner.
+    "scheduler": Pace(settle=0.1, spacing=1, backoff=Backoff(longest=60)),
+}
+
+
+class Publisher:
+    def __init__(
+        self,
+        config: Latest[Config],
+        api: ApiClient | None,
+        cache: DeviceCache,
+        holds: Holds,
+        registry: CollectorRegistry,
+    ) -> None:
+        settings = config.value
+        if (settings.publish or settings.topo_sched_endpoint) and not settings.node_name:
+            key = "publish" if settings.publish else "topo-sched-endpoint"
+            raise ConfigError(f"{key} needs this node's name: set node-name or NODE_NAME")
+        self._config, self._api, self._cache, self._holds = config, api, cache, holds
+        self._couriers: dict[str, Courier[Any]] = {}
+        self._attempts = Counter(
+            "fpgaplugin_publications",
+            "Attempts to bring the Node, its events or the scheduler up to date.",
+            ["target", "result"],
+            registry=registry,
+        )
+        self._failing = Gauge(
+            "fpgaplugin_publication_failing",
+            "Whether the latest such attempt failed.",
+            ["target"],
+            registry=registry,
+        )
+
+    async def run(self) -> None:
+        """Returns at once if nothing is to be published."""
+        async with AsyncExitStack() as stack:
+            self._add_for_api_server()
+            if url := self._config.value.topo_sched_endpoint:
+                from fpgaplugin.kube.scheduler import Scheduler  # loads httpx
+
+                scheduler = Scheduler(url, self._config, self._cache, self._holds)
+                await stack.enter_async_context(aclosing(scheduler))
+                self._add("scheduler", "telling the scheduler", scheduler)
+            if self._couriers:
+                tasks = await stack.enter_async_context(background())
+                for target, courier in self._couriers.items():
+                    tasks.start(f"publish: {target}", courier.run())
+                tasks.start("publish: follow config", self._follow(self._config.follow()))
+                tasks.start("publish: follow holds", self._follow(self._holds.current.follow()))
+                await self._follow(self._cache.snapshots())
+
+    def _add_for_api_server(self) -> None:
+        api, node, publish = self._api, self._config.value.node_name, self._config.value.publish
+        if not (api and node):
+            return
+        if Publication.LABELS in publish or Publication.TOPOLOGY in publish:
+            metadata = NodeMetadata(api, node, self._config, self._cache)
+            self._add("node", "updating the Node", metadata)
+        if Publication.EVENTS in publish:
+            events = Events(api, node, self._cache, self._holds)
+            self._add("events", "sending events", events)
+
+    def _add(self, target: str, what: str, errand: Errand[Any]) -> None:
+        failing = self._failing.labels(target)
+        successes, failures = (self._attempts.labels(target, r) for r in ("success", "failure"))
+
+        def attempted(succeeded: bool) -> None:
+            (successes if succeeded else failures).inc()
+            failing.set(not succeeded)
+
+        self._couriers[target] = Courier(what, errand, PACES[target], attempted)
+
+    async def _follow(self, changes: AsyncIterator[object]) -> None:
+        async for _ in changes:
+            for courier in self._couriers.values():
+                courier.nudge()

@@ -1,0 +1,62 @@
+"""Sends the topology, and which devices are free, to a scheduler outside Kubernetes."""
+
+import asyncio
+from typing import Any
+
+import httpx2
+
+from fpgaplugin.allocation import topology
+from fpgaplugin.allocation.holds import Holds
+from fpgaplugin.cache import DeviceCache
+from fpgaplugin.config import Config
+from fpgaplugin.drivers.sysfs import natural
+from fpgaplugin.kube.http import cause_of, may_use_proxy, retry_after
+from fpgaplugin.kube.retry import RemoteError
+from fpgaplugin.tasks import Latest
+
+TIMEOUT = 10.0
+
+
+class Scheduler:
+    """No message quotes the URL, which may hold a password."""
+
+    def __init__(self, url: str, config: Latest[Config], cache: DeviceCache, holds: Holds) -> None:
+        self._url, self._config, self._cache, self._holds = url, config, cache, holds
+        self._client = httpx2.AsyncClient(timeout=None, trust_env=may_use_proxy(url))
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    def view(self) -> dict[str, Any]:
+        config, devices = self._config.value, list(self._cache.snapshot.offer.devices())
+        held = {(hold.resource, hold.device_id) for hold in self._holds.current.value}
+        ports = {port for hold in self._holds.current.value for port in hold.ports}
+        free = (
+            device.id
+            for device in devices
+            if device.healthy
+            and (device.resource, device.id) not in held
+            and ports.isdisjoint(device.ports)
+        )
+        return topology.document(config.node_name, devices, config.links) | {
+            # Without the kubelet's word, a device in use would pass for a free one.
+            "free": sorted(free, key=natural) if self._holds.answering else None
+        }
+
+    async def tell(self, view: dict[str, Any]) -> None:
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT),
+                # As a stream, so that a body of any size is left unread.
+                self._client.stream("POST", self._url, json=view) as response,
+            ):
+                if not response.is_success:
+                    raise RemoteError(
+                        f"it said {response.status_code}",
+                        status=response.status_code,
+                        retry_after=retry_after(response),
+                    )
+        except TimeoutError:
+            raise RemoteError(f"it did not answer in {TIMEOUT:g} s") from None
+        except httpx2.HTTPError as error:
+            raise RemoteError(f"it cannot be reached: {cause_of(error)}") from None
