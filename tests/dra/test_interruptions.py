@@ -38,12 +38,12 @@ fpgaplugin.cli.main()
 STEPS = [
     ("prepare", "sim.programming:SimulatedEngine", "program"),
     ("prepare", "bitstreams.history:History", "conclude"),
-    ("prepare", "dra.prepared:PreparedClaims", "put"),
-    ("prepare", "dra.specs", "write_spec"),
+    ("prepare", "frontends.dra.prepared:PreparedClaims", "put"),
+    ("prepare", "frontends.dra.specs", "write_spec"),
     ("prepare", "allocation.holds:Holds", "granted"),
-    ("unprepare", "dra.prepared:PreparedClaims", "remove"),
-    ("unprepare", "dra.specs", "write_spec"),
-    ("unprepare", "dra.service:api", "Release"),
+    ("unprepare", "frontends.dra.prepared:PreparedClaims", "remove"),
+    ("unprepare", "frontends.dra.specs", "write_spec"),
+    ("unprepare", "frontends.dra.service:api", "Release"),
 ]
 
 
