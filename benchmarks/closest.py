@@ -10,7 +10,7 @@ from itertools import combinations
 
 from fpgaplugin.allocation.closest import closest
 from fpgaplugin.cache import Device, PciFunction
-from fpgaplugin.sim.cards import SimulatedCard
+from fpgaplugin.drivers.simulation import SimulatedCard
 
 BUDGET_MS = 10
 DEVICES = 256

@@ -6,6 +6,8 @@ from typing import Self
 
 from attrs import field, frozen
 
+from fpgaplugin.text import matches
+
 
 class Kind(StrEnum):
     """What a reason says of the hardware. Logs, Events, alerts and the hold-down go by this."""
@@ -77,6 +79,8 @@ class Fault:
     detail: str
     #: What to do about this very cause, where that is more exact than the reason's general cure.
     cure: str | None = field(default=None, eq=False, kw_only=True)
+    #: Names what showed it. The fault stands for as long as that cannot be believed.
+    evidence: str | None = field(default=None, eq=False, kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
@@ -142,11 +146,46 @@ class Region:
     fault: Fault | None = None
 
 
+class Quantity(StrEnum):
+    """What a reading measures. Values are in base units."""
+
+    TEMPERATURE = "temperature"  # °C
+    POWER = "power"  # W
+    VOLTAGE = "voltage"  # V
+    CURRENT = "current"  # A
+    ENERGY = "energy"  # J
+    FAN = "fan"  # revolutions a minute
+    THROTTLE = "throttle"  # 0 at full speed, 1 when stopped
+    ERROR_BITS = "error-bits"  # a register's bit mask
+    LINK_SPEED = "link-speed"  # transfers a second
+    LINK_WIDTH = "link-width"  # lanes
+    AER_COUNT = "aer-count"
+
+
+@frozen(kw_only=True)
+class SensorRule:
+    """An operator's word on some sensors, which counts for more than the card's."""
+
+    #: A glob for the sensor's name, or for ``source/name``.
+    sensor: str
+    #: If there are any, one of these globs must match the card.
+    cards: tuple[str, ...] = ()
+    exclude: bool = False
+    #: In °C, in place of the sensor's own critical limit.
+    limit: float | None = None
+
+    def covers(self, quantity: Quantity, source: str, name: str) -> bool:
+        if not self.exclude and (self.limit is None or quantity is not Quantity.TEMPERATURE):
+            return False
+        # Brackets are common in sensors' names, so they stand for themselves.
+        return matches(self.sensor.replace("[", "[[]"), [name, f"{source}/{name}"])
+
+
 @frozen(kw_only=True, cache_hash=True)
 class Card:
     #: The PCI address, or the kernel's name for a card that has no PCI parent.
     id: str
-    #: ``dfl``, ``opae``, ``xrt`` or ``custom``.
+    #: The name of the driver that read it, such as ``dfl`` or ``xrt``.
     driver: str
     path: str
     vendor: str | None = None
@@ -172,6 +211,8 @@ class Card:
     #: The addresses of its PCI functions that are neither ``pci`` nor a port's, such as an Alveo's
     #: management function.
     functions: tuple[str, ...] = ()
+    #: Those of the configured rules that are for this card.
+    sensor_rules: tuple[SensorRule, ...] = ()
 
     @property
     def parts(self) -> tuple[Port | Region, ...]:
@@ -187,22 +228,6 @@ class Card:
         return tuple(dict.fromkeys((self.id, *own, *self.functions)))
 
 
-class Quantity(StrEnum):
-    """What a reading measures. Values are in base units."""
-
-    TEMPERATURE = "temperature"  # °C
-    POWER = "power"  # W
-    VOLTAGE = "voltage"  # V
-    CURRENT = "current"  # A
-    ENERGY = "energy"  # J
-    FAN = "fan"  # revolutions a minute
-    THROTTLE = "throttle"  # 0 at full speed, 1 when stopped
-    ERROR_BITS = "error-bits"  # a register's bit mask
-    LINK_SPEED = "link-speed"  # transfers a second
-    LINK_WIDTH = "link-width"  # lanes
-    AER_COUNT = "aer-count"
-
-
 @frozen
 class Reading:
     """One sensor's value. Readings are taken on request and are part of no inventory."""
@@ -214,3 +239,19 @@ class Reading:
     value: float
     #: By hwmon's names: ``min``, ``max``, ``crit``, ``emergency``.
     limits: Mapping[str, float] = field(factory=dict, hash=False)
+
+
+@frozen
+class SetAside:
+    """A reading, or one of its limits, that counts for nothing."""
+
+    quantity: Quantity
+    source: str
+    sensor: str
+    #: None if it is no number, or was not read.
+    value: float | None
+    why: str
+    #: Which limit it is; None for the reading itself.
+    limit: str | None = None
+    #: Whether the config asked for this.
+    by_rule: bool = False

@@ -1,8 +1,12 @@
 """Keeps text from hardware, pods and config from acting as anything but text."""
 
 import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 _ID = re.compile(r"[0-9a-f]{32}")
+# A UUID as OPAE's tools print it, whole or cut short by a wildcard.
+_HYPHENATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f*?-]+|\*[0-9a-f*?-]*-[0-9a-f]{12}")
 
 
 def printable(text: str) -> str:
@@ -21,3 +25,12 @@ def parse_id(text: str) -> str | None:
     """Return a function or interface ID as 32 lower-case hex digits, or None if it is not one."""
     digits = text.strip().replace("-", "").lower()
     return digits if _ID.fullmatch(digits) else None
+
+
+def matches(pattern: str, terms: Iterable[str | None]) -> bool:
+    """Match a glob, in any letter case and with or without an ID's hyphens."""
+    pattern = pattern.strip().lower()
+    spellings = {pattern}
+    if _HYPHENATED_ID.fullmatch(pattern):
+        spellings.add(pattern.replace("-", ""))
+    return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)

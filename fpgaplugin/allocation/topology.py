@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from fpgaplugin.cache import Device
-from fpgaplugin.drivers.sysfs import PCI_ADDRESS, natural
+from fpgaplugin.drivers.linux.sysfs import PCI_ADDRESS, natural
 
 #: Of :func:`document`. A new field keeps it; a field that goes or changes its meaning raises it.
 VERSION = 1

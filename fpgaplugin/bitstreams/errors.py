@@ -1,13 +1,9 @@
 """These messages reach a pod's owner, so each names the thing, the cause and the next step."""
 
+from fpgaplugin.drivers.operations import ProgrammingError, Rejected
 
-class ProgrammingError(Exception):
-    """A port is not known to have the function that was asked for."""
+__all__ = ["BitstreamError", "ProgrammingError", "Rejected"]
 
 
 class BitstreamError(ProgrammingError):
     """A file cannot be used."""
-
-
-class Rejected(ProgrammingError):
-    """The card was given an image and did not take it. The message is the card's reason."""

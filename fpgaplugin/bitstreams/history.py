@@ -4,7 +4,6 @@
 which image to suspect. ``bitstreams/<payload hash>.json`` holds the verdict on an image.
 """
 
-import errno
 import os
 import threading
 from collections.abc import Iterator
@@ -13,7 +12,9 @@ from pathlib import Path
 
 from fpgaplugin.bitstreams.errors import ProgrammingError
 from fpgaplugin.bitstreams.image import Image
-from fpgaplugin.drivers import dfl, sysfs
+from fpgaplugin.drivers import DRIVERS
+from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.operations import Aftermath
 from fpgaplugin.hardware import Port, Region
 from fpgaplugin.state.records import Loaded, Record, Records, StateError, text
 from fpgaplugin.text import printable
@@ -83,7 +84,7 @@ class History:
                     continue
                 if reason := self._failure_of(attempt):
                     return printable(f"{key} rejected it ({reason})")
-                if verdict is None and self._function_after(attempt) == errno.EBUSY:
+                if verdict is None and self._aftermath(attempt).busy:
                     return printable(f"{key} was given it, and has not finished")
         return None
 
@@ -134,12 +135,12 @@ class History:
 
     def _settle(self) -> None:
         for key, attempt in self._unfinished():
-            sha256, loaded = text(attempt, "sha256") or "", self._function_after(attempt)
+            sha256, after = text(attempt, "sha256") or "", self._aftermath(attempt)
             if reason := self._failure_of(attempt):
                 self._conclude(sha256, key, reason)
-            elif loaded == attempt.get("function") != attempt.get("previous"):
+            elif after.function_id == attempt.get("function") != attempt.get("previous"):
                 self._conclude(sha256, key, None)
-            elif loaded != errno.EBUSY:
+            elif not after.busy:
                 self._ports.delete(key)
 
     def _conclude(self, sha256: str, port_key: str, rejection: str | None) -> None:
@@ -159,8 +160,10 @@ class History:
             if record.get("state") == "programming" and key not in self._under_way:
                 yield key, record
 
-    def _function_after(self, attempt: Record) -> sysfs.Attribute:
-        return sysfs.read(f"{self._sysfs_root}/{attempt.get('port')}/afu_id")
+    def _aftermath(self, attempt: Record) -> Aftermath:
+        port, region = (f"{self._sysfs_root}/{attempt.get(part)}" for part in ("port", "fme"))
+        ways = filter(None, (driver.programming() for driver in DRIVERS))
+        return next(filter(None, (way.aftermath(port, region) for way in ways)), Aftermath())
 
     def _failure_of(self, attempt: Record) -> str | None:
         """Judge an attempt whose end nobody saw by what it left behind."""
@@ -168,9 +171,7 @@ class History:
             if self.is_accepted(text(attempt, "sha256") or ""):
                 return None
             return "presumably: the card was reset before it had ever taken this image"
-        if self._function_after(attempt) == errno.EBUSY:
-            return dfl.programming_failure(f"{self._sysfs_root}/{attempt.get('fme')}")
-        return None
+        return self._aftermath(attempt).failure
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -16,8 +16,8 @@ from fpgaplugin.bitstreams import formats
 from fpgaplugin.bitstreams.errors import BitstreamError
 from fpgaplugin.text import printable
 
-# A GBS has neither a length nor a checksum, so half of one looks whole. All that gives away a copy
-# in progress is that it keeps changing.
+# Some formats have neither a length nor a checksum, so half a file looks whole. All that gives away
+# a copy in progress is that it keeps changing.
 _QUIET_FOR = 1.0
 
 

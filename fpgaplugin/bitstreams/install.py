@@ -12,9 +12,9 @@ from fpgaplugin.files import replacing
 
 
 def install(store: Store, image: Image, *, replace: bool = False) -> Path:
-    """Copy a sound image to where Intel's tools would put it, and return that path."""
+    """Copy a sound image to a path made of its IDs, and return that path."""
     header, sha256 = image.header, image.contents.file_sha256
-    name = f"{header.interface_id}/{header.aocx_hash or header.function_id}.{header.format}"
+    name = f"{header.interface_id}/{header.build_id or header.function_id}.{header.format}"
     path = store.folder / name
     checksums.read(store.folder)  # one that cannot be read stops this before anything changes
     if os.path.lexists(path) and not replace and not _has_sum(path, sha256):

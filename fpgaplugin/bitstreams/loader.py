@@ -10,25 +10,37 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from attrs import evolve, frozen
 
-from fpgaplugin.bitstreams.engine import Engine, OpenEngine
+from fpgaplugin import drivers
 from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.bitstreams.payloads import Payloads
 from fpgaplugin.cache import Inventory
-from fpgaplugin.drivers import Discovery, Probe, dfl, intel, opae, sysfs
-from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
+from fpgaplugin.drivers import Discovery
+from fpgaplugin.drivers.operations import Engine, OpenEngine, Programming
+from fpgaplugin.hardware import Card, Port, Region
 
 log = logging.getLogger(__name__)
 
-_LAYOUTS = {"dfl": dfl.LAYOUT, "opae": opae.LAYOUT}
+UNPROGRAMMABLE = "it has no management engine that takes bitstreams"
 
 
 def is_programmable(card: Card) -> bool:
-    return card.driver in _LAYOUTS and card.region is not None
+    return card.region is not None and drivers.driver_of(card).programming() is not None
+
+
+def _programming(card: Card) -> Programming:
+    if (programming := drivers.driver_of(card).programming()) is None:
+        raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
+    return programming
+
+
+def through_driver(dev_root: Path) -> OpenEngine:
+    return lambda card, region: _programming(card).open(dev_root, card, region)
 
 
 def disturbed_ports(inventory: Inventory, card: Card, ports: Iterable[Port]) -> set[str]:
@@ -40,17 +52,8 @@ def disturbed_ports(inventory: Inventory, card: Card, ports: Iterable[Port]) -> 
 
 def read_port(card: Card, port: Port) -> Port:
     """The port with the function that it has at this moment."""
-    loaded = intel.interpret_id("afu_id", sysfs.read(f"{port.path}/afu_id"))
-    if not isinstance(loaded, Fault):
-        return evolve(port, function_id=loaded if int(loaded, 16) else None, fault=None)
-    if loaded.reason is not Reason.PROGRAMMING:
-        raise ProgrammingError(f"{port.name} cannot be used: {loaded.detail}")
-    if failure := card.region and dfl.programming_failure(card.region.path):
-        raise ProgrammingError(
-            f"{port.name} is stuck since the card rejected an image ({failure}); "
-            f"drain {card.id} and bind its PCI driver again"
-        )
-    raise ProgrammingError(f"{port.name} is being programmed, or is stuck after a failure")
+    programming = drivers.driver_of(card).programming()
+    return programming.read_port(card, port) if programming else port
 
 
 @frozen(kw_only=True)
@@ -83,13 +86,10 @@ class Loader:
     @contextmanager
     def lock(self, card: Card, ports: Sequence[Port]) -> Iterator[LockedCard]:
         if card.region is None or not is_programmable(card):
-            raise ProgrammingError(f"{card.id} cannot be programmed: it has no Intel FME")
+            raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
         with self._open_engine(card, card.region) as engine:
             self._history.settle()
-            layout = _LAYOUTS[card.driver]
-            interface = layout.read_interface(Probe(self._discovery), card.region.path)
-            if isinstance(interface, Fault):
-                raise ProgrammingError(f"{card.region.name} cannot be used: {interface.detail}")
+            interface = _programming(card).read_interface(self._discovery, card.region)
             yield LockedCard(
                 card=card,
                 region=evolve(card.region, interface_id=interface),

@@ -27,7 +27,7 @@ class Permissions:
     index: Index
 
     def check_image(self, image: Image) -> None:
-        keys = image.header.keys | self._keys_of(image.header.function_id, "gbs")
+        keys = image.header.keys | self._keys_of(image.header.function_id, generic=False)
         if keys & self.barred:
             raise ProgrammingError(
                 f"function {image.header} is not allowed in namespace {self.namespace}"
@@ -38,8 +38,8 @@ class Permissions:
         if port.function_id is None:
             return
         keys = set(recorded)
-        # With no record, it could be any of the AOCX images that share its ID.
-        keys |= self._keys_of(port.function_id, *(["gbs"] if keys else ["gbs", "aocx"]))
+        # With no record, it could be any of the images that share its ID.
+        keys |= self._keys_of(port.function_id, generic=not keys)
         if self.barred & {port.function_id, *keys}:
             raise ProgrammingError(
                 f"{port.name} has function {port.function_id} loaded, which is not allowed in "
@@ -53,6 +53,6 @@ class Permissions:
                 "ask for a function, or have that rule give a function ID"
             )
 
-    def _keys_of(self, function_id: str, *formats: str) -> frozenset[str]:
+    def _keys_of(self, function_id: str, *, generic: bool) -> frozenset[str]:
         headers = (image.header for image in self.index.matching(function_id).values())
-        return frozenset(key for h in headers if h.format in formats for key in h.keys)
+        return frozenset(key for h in headers if generic or not h.generic_id for key in h.keys)

@@ -16,14 +16,20 @@ from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from fpgaplugin.bitstreams.engine import OpenEngine, through_driver
 from fpgaplugin.bitstreams.errors import ProgrammingError
 from fpgaplugin.bitstreams.history import History
-from fpgaplugin.bitstreams.loader import Loader, is_programmable, read_port
+from fpgaplugin.bitstreams.loader import (
+    UNPROGRAMMABLE,
+    Loader,
+    is_programmable,
+    read_port,
+    through_driver,
+)
 from fpgaplugin.bitstreams.permissions import Permissions, barred_to
 from fpgaplugin.bitstreams.store import Index, Store
 from fpgaplugin.cache import Card, DeviceCache, Mode, Port
 from fpgaplugin.config import Config
+from fpgaplugin.drivers.operations import OpenEngine
 from fpgaplugin.state.records import texts
 from fpgaplugin.tasks import Latest, all_of, call_from_thread
 from fpgaplugin.text import parse_id, quoted
@@ -170,10 +176,10 @@ class Programmer:
         index = self._store.index() if barred or function is not None else Index()
         permissions = Permissions(namespace, barred, index)
         if not is_programmable(card):
-            now = [port if card.whole else read_port(card, port) for port in ports]
+            now = [read_port(card, port) for port in ports]
             if not self._will_do(now, function, permissions):
                 raise ProgrammingError(
-                    f"{quoted(function or '')} cannot be loaded on {card.id}: it has no Intel FME"
+                    f"{quoted(function or '')} cannot be loaded on {card.id}: {UNPROGRAMMABLE}"
                 )
             return
         with self._loader.lock(card, ports) as locked:

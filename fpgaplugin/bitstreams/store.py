@@ -15,12 +15,13 @@ from attrs import field, frozen
 
 from fpgaplugin.bitstreams import checksums
 from fpgaplugin.bitstreams.errors import BitstreamError, ProgrammingError
-from fpgaplugin.bitstreams.formats import as_key
+from fpgaplugin.bitstreams.formats import SUFFIXES, as_key
 from fpgaplugin.bitstreams.image import Image, version_of
 from fpgaplugin.text import printable, quoted
 
+__all__ = ["SUFFIXES", "Index", "Store"]
+
 ENTRY_LIMIT = 10_000
-SUFFIXES = (".gbs", ".aocx")
 _QUOTED = 3
 
 
@@ -84,7 +85,7 @@ class Index:
     def shares_its_id(self, image: Image) -> bool:
         """Whether a port with this image's function ID may have another function after all."""
         ours = image.header
-        return ours.format == "aocx" or any(
+        return ours.generic_id or any(
             other.header.interface_id == ours.interface_id and other.header.keys != ours.keys
             for other in self.matching(ours.function_id).values()
         )

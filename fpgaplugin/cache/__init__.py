@@ -27,6 +27,8 @@ from fpgaplugin.hardware import (
     Reading,
     Reason,
     Region,
+    SensorRule,
+    SetAside,
 )
 
 __all__ = [
@@ -55,7 +57,9 @@ __all__ = [
     "Reason",
     "Region",
     "Resource",
+    "SensorRule",
     "Sensors",
+    "SetAside",
     "Snapshot",
     "compare",
     "scan",

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
-from fnmatch import fnmatchcase
 from typing import Self
 
 from attrs import field, frozen
 
-# A UUID as OPAE's tools print it, whole or cut short by a wildcard.
-_HYPHENATED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f*?-]+|\*[0-9a-f*?-]*-[0-9a-f]{12}")
+from fpgaplugin.text import matches
+
+__all__ = ["Alias", "Mode", "Naming", "Policy", "matches"]
 
 
 class Mode(StrEnum):
@@ -31,15 +31,6 @@ class Naming(StrEnum):
     ID = "id"
     #: The names of Intel's plugin since 0.18, under ``fpga.intel.com``.
     INTEL = "intel"
-
-
-def matches(pattern: str, terms: Iterable[str | None]) -> bool:
-    """Match a glob, in any letter case and with or without an ID's hyphens."""
-    pattern = pattern.strip().lower()
-    spellings = {pattern}
-    if _HYPHENATED_ID.fullmatch(pattern):
-        spellings.add(pattern.replace("-", ""))
-    return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)
 
 
 def _patterns(given: Iterable[str]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from attrs import define, field, frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
-from fpgaplugin.hardware import Card, Reading, Reason
+from fpgaplugin.hardware import Card, Reading, Reason, SetAside
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +20,8 @@ class CardReadings:
     readings: tuple[Reading, ...] = ()
     #: False if the card is dead, or some sensor did not answer in time.
     complete: bool = False
+    #: What cannot be true or is excluded, and so is not among the readings or their limits.
+    set_aside: tuple[SetAside, ...] = ()
 
 
 @define
@@ -28,12 +30,13 @@ class _Request:
     done: asyncio.Future[bool]
     since: float = field(factory=time.monotonic)
     readings: list[Reading] = field(factory=list)
+    set_aside: list[SetAside] = field(factory=list)
 
 
-def _gather(card: Card, into: list[Reading]) -> None:
+def _gather(card: Card, into: _Request) -> None:
     # One at a time, so that those before a sensor that blocks can still be reported.
-    for reading in drivers.readings(card):
-        into.append(reading)
+    for reading in drivers.readings(card, into.set_aside.append):
+        into.readings.append(reading)
 
 
 class Sensors:
@@ -59,7 +62,7 @@ class Sensors:
             request = self._by_card.get(card.id)
             if request is None:
                 request = _Request(card.id, asyncio.get_running_loop().create_future())
-                reads.append(Read(partial(_gather, card, request.readings)))
+                reads.append(Read(partial(_gather, card, request)))
                 self._by_card[card.id] = self._by_read[reads[-1]] = request
             if request.since > time.monotonic() - self._patience:
                 requests.append(request)
@@ -68,7 +71,9 @@ class Sensors:
             await asyncio.wait([request.done for request in requests], timeout=self._patience)
         for request in requests:
             complete = request.done.done() and request.done.result()
-            results[request.card_id] = CardReadings(tuple(request.readings), complete)
+            results[request.card_id] = CardReadings(
+                tuple(request.readings), complete, tuple(request.set_aside)
+            )
         return results
 
     def _collect(self) -> None:

@@ -115,10 +115,10 @@ class Tracker:
     def card(self, key: Hashable) -> Card | None:
         return self._judged.get(key)
 
-    def observe(self, key: Hashable, card: Card | None, unsure: Collection[Fault] = ()) -> bool:
+    def observe(self, key: Hashable, card: Card | None, unsure: Collection[str] = ()) -> bool:
         """Take in a read, None if there is no card any more. Return whether anything changed.
 
-        A fault that the card had, and of which this read is ``unsure``, stands.
+        A fault that the card had, and of whose evidence this read is ``unsure``, stands.
         """
         if card is None:
             self._memories.pop(key, None)
@@ -128,7 +128,7 @@ class Tracker:
         if memory is None or memory.card.id != card.id:
             self._memories[key] = _Memory(card)
         else:
-            if card.fault is None and memory.card.fault in unsure:
+            if card.fault is None and memory.card.fault and memory.card.fault.evidence in unsure:
                 card = evolve(card, fault=memory.card.fault)
             memory.card = _recall(card, memory.card)
         return self._judge(key)

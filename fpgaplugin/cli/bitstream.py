@@ -10,7 +10,7 @@ from fpgaplugin.bitstreams.errors import BitstreamError, ProgrammingError
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.bitstreams.install import install as install_image
-from fpgaplugin.bitstreams.store import Store
+from fpgaplugin.bitstreams.store import SUFFIXES, Store
 from fpgaplugin.cli import display, options
 from fpgaplugin.config import Config, ConfigError, Sources
 from fpgaplugin.text import printable, quoted
@@ -35,7 +35,7 @@ def _describe(image: Image, history: History) -> dict[str, str | int | None]:
         "name": header.name,
         "function_id": header.function_id,
         "interface_id": header.interface_id,
-        "aocx_hash": header.aocx_hash,
+        "aocx_hash": header.build_id,
         "file_sha256": contents.file_sha256,
         "payload_sha256": contents.payload_sha256,
         "payload_bytes": contents.payload_size,
@@ -71,7 +71,7 @@ def list_store(sources: Sources, as_json: bool) -> None:
             ([str(facts[key] or "") for key in keys] for facts in found),
         )
     elif not problems:
-        click.echo(printable(f"{config.bitstream_dir} has no .gbs or .aocx file"))
+        click.echo(printable(f"{config.bitstream_dir} has no {' or '.join(SUFFIXES)} file"))
     for problem in () if as_json else problems:
         click.echo(f"fpgaplugin: {printable(problem)}", err=True)
     if problems:

@@ -20,7 +20,7 @@ from fpgaplugin.config import Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
 from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns
-from fpgaplugin.drivers import candidates, repairs
+from fpgaplugin.drivers import candidates
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.text import quoted
 
@@ -30,14 +30,10 @@ _LINK = {
 }
 
 
-def _of_card_fault(card: Card, fault: Fault) -> Finding:
-    return of_fault(card.id, fault, repairs.fix_for(card, fault.reason))
-
-
 def _of_device(node: Survey, card: Card, device: Device) -> Finding:
     holders = ", ".join(map(str, node.holders(device)))
     if device.fault:
-        finding = _of_card_fault(card, device.fault)
+        finding = of_fault(card.id, device.fault)
     elif holders:
         finding = of_fault(card.id, Fault(Reason.HELD, f"in use as {device.resource}"))
     else:
@@ -57,7 +53,7 @@ def _overlooked(card: Card, devices: list[Device]) -> Iterator[Finding]:
     reported = {device.fault for device in devices}
     for part in () if card.fault else card.parts:
         if part.fault and part.fault not in reported:
-            yield evolve(_of_card_fault(card, part.fault), severity=Severity.NOTE)
+            yield evolve(of_fault(card.id, part.fault), severity=Severity.NOTE)
 
 
 async def _of_link(node: Survey, card: Card, function: PciFunction) -> Finding | None:
@@ -85,7 +81,7 @@ async def _of_links(node: Survey, card: Card) -> list[Finding]:
 
 
 def _of_unclaimed(node: Survey, policy: Policy, candidate: Candidate) -> Finding:
-    address, obstacle = candidate.pci.address, repairs.obstacle(candidate)
+    address, obstacle = candidate.pci.address, candidate.obstacle
     cause = f"{candidate.model or 'unknown model'}: {obstacle.cause}"
     if cordon := next((c for c in node.state.cordons if _slot(c) == _slot(address)), None):
         finding = of_fault(cordon, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))

@@ -12,7 +12,8 @@ from attrs import evolve
 from fpgaplugin.cache import Discovery, scan
 from fpgaplugin.diagnosis.patience import patiently
 from fpgaplugin.diagnosis.survey import find_candidates
-from fpgaplugin.drivers import pci, recordable, sysfs
+from fpgaplugin.drivers import recordable
+from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.sim.manifest import Entry, Kind
 
 # After this many, the rest of a card's files are taken to hang too, and are left alone.

@@ -25,8 +25,8 @@ from fpgaplugin.cache.offer import Restrictions, make_offer, unmatched_patterns
 from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Api, Config, ConfigError
 from fpgaplugin.diagnosis.patience import patiently
-from fpgaplugin.drivers import candidates, repairs
-from fpgaplugin.drivers.sysfs import natural
+from fpgaplugin.drivers import candidates, notice_stuck_ports
+from fpgaplugin.drivers.linux.sysfs import natural
 from fpgaplugin.frontends.dra.prepared import recorded_devices
 from fpgaplugin.state.cards import CardState, CardStore
 from fpgaplugin.state.records import StateError
@@ -118,7 +118,7 @@ async def _read_cards(config: Config) -> Inventory:
     inventory = dict((await scan(config.discovery, config.policy)).inventory)
     for card in [*inventory.values()]:
         if any(port.fault for port in card.ports):
-            inventory[card.id] = await patiently(partial(repairs.notice_stuck_ports, card)) or card
+            inventory[card.id] = await patiently(partial(notice_stuck_ports, card)) or card
     return inventory
 
 

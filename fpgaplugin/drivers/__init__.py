@@ -1,39 +1,52 @@
-"""Turns sysfs into :class:`~fpgaplugin.hardware.Card` values, one module per kernel interface.
+"""Turns sysfs into :class:`~fpgaplugin.hardware.Card` values, one package per card family.
 
 Looking never changes a card: nothing here opens a device node, writes a file, or reads a file that
-clears on reading. Reads can block, so only :func:`entries`, :func:`outline`, :func:`join` and
-:func:`current_nodes`, which never touch the hardware, may run on the event loop.
+clears on reading. Reads can block, so only :func:`entries`, :func:`exists`, :func:`outline`,
+:func:`join` and :func:`current_nodes`, which read no attribute, may run on the event loop.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
 
-from fpgaplugin.drivers import custom, dfl, opae, pci, sysfs, xrt
-from fpgaplugin.drivers.joining import join
+from attrs import evolve
+
+from fpgaplugin.drivers import joining, sensors
+from fpgaplugin.drivers.custom import Custom
+from fpgaplugin.drivers.driver import Driver
+from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.drivers.probe import CardRule, Discovery, Probe
-from fpgaplugin.hardware import Card, Node, Port, Reading
+from fpgaplugin.hardware import Card, Node, PciFunction, Port, Reading, SetAside
 from fpgaplugin.text import printable
 
-__all__ = ["CardRule", "Discovery", "Probe", "join"]
+__all__ = ["CardRule", "Discovery", "Driver", "Probe"]
 
-#: The sysfs folders in which an entry may be a card, and the drivers to ask, in order.
-FOLDERS: dict[str, dict[str, Callable[[Probe, str], Card | None]]] = {
-    "class/fpga": {"opae": opae.read},
-    "class/fpga_region": {"dfl": dfl.read},
-    "bus/pci/devices": {"xrt": xrt.read, "custom": custom.read},
-}
-_READINGS: dict[str, Callable[[Card], Iterator[Reading]]] = {
-    "opae": opae.readings,
-    "dfl": dfl.readings,
-    "xrt": xrt.readings,
-    "custom": custom.readings,
-}
+#: A card family is a package here with a tuple called ``DRIVERS``, and its name in this line.
+_FAMILIES = ("intel", "xrt")
+
+_BUILT_IN = [d for family in _FAMILIES for d in import_module(f"{__name__}.{family}").DRIVERS]
+#: In the order in which they are asked. Rules get what no family wants.
+DRIVERS: tuple[Driver, ...] = (*_BUILT_IN, Custom(_BUILT_IN))
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(dict.fromkeys(patterns)))
+
+
+_BY_NAME = {driver.name: driver for driver in DRIVERS}
+_VENDORS = {number: name for driver in DRIVERS for number, name in driver.vendors.items()}
+#: The sysfs folders in which an entry may be a card, and the drivers to ask.
+FOLDERS = {d.folder: [other for other in DRIVERS if other.folder == d.folder] for d in DRIVERS}
 #: Uevents of these subsystems can announce a card that is not known yet.
-SUBSYSTEMS = frozenset({"pci", "fpga", "fpga_region", "xrt_user", "xrt_mgmt", "vfio", "uio"})
-#: Names, of nodes or in a uevent's path, that can only belong to an FPGA.
-FPGA_NAME = re.compile(r"(dfl|intel-fpga)-(port|fme|dev)\.\d+|xclmgmt\d+")
-MANAGEMENT_NODE = re.compile(r"(dfl|intel-fpga)-fme\.\d+")
+SUBSYSTEMS = frozenset({"pci"}).union(*(driver.subsystems for driver in DRIVERS))
+KERNEL_DRIVERS = frozenset[str]().union(*(driver.kernel_drivers for driver in DRIVERS))
+FPGA_NAME = _any_of(name for driver in DRIVERS for name in driver.part_names)
+MANAGEMENT_NODE = _any_of(name for driver in DRIVERS for name in driver.programming_nodes)
+
+
+def driver_of(card: Card) -> Driver:
+    return _BY_NAME[card.driver]
 
 
 def entries(discovery: Discovery, folder: str) -> list[str]:
@@ -42,9 +55,22 @@ def entries(discovery: Discovery, folder: str) -> list[str]:
 
 
 def exists(discovery: Discovery, name: str) -> bool:
-    """Whether a port or FME of this name is there, as opposed to having just been removed."""
+    """Whether a card's part of this name is there, as opposed to having just been removed."""
     folders = discovery.dev_root, discovery.sysfs_root / "bus/platform/devices"
     return any(os.path.lexists(folder / name) for folder in folders)
+
+
+def model(function: PciFunction) -> str | None:
+    """What a function's IDs say that it is, whichever driver has it."""
+    known = (driver.model(function) for driver in DRIVERS)
+    return next(filter(None, known), None) or pci.ids(function)
+
+
+def _named(card: Card) -> Card:
+    if card.pci is None or card.pci.vendor_id is None:
+        return card
+    vendor = _VENDORS.get(card.pci.vendor_id, f"{card.pci.vendor_id:#06x}")
+    return evolve(card, vendor=vendor, model=card.model or model(card.pci))
 
 
 def read(probe: Probe, folder: str, entry: str) -> Card | None:
@@ -56,33 +82,44 @@ def read(probe: Probe, folder: str, entry: str) -> Card | None:
     if not os.path.isdir(path):
         probe.watch_for(lambda: os.path.isdir(link))
         return None
-    return next(filter(None, (ask(probe, path) for ask in FOLDERS[folder].values())), None)
+    for driver in FOLDERS[folder]:
+        if card := driver.read(probe, path):
+            card = sensors.with_rules(_named(card), probe.discovery.sensors)
+            if card.fault:
+                return card
+            thermometers = driver.thermometers(probe.discovery, card)
+            return evolve(card, fault=sensors.watch_temperatures(probe, card, thermometers))
+    return None
 
 
 def outline(discovery: Discovery, folder: str, entry: str) -> Card:
     """Name a card that could not be read at all."""
     path = sysfs.follow(f"{discovery.sysfs_root}/{folder}/{entry}")
     name = printable(os.path.basename(pci.enclosing(path) or entry))
-    driver = next(iter(FOLDERS[folder]))
-    if (
-        driver == "xrt"
-        and not os.path.exists(f"{path}/user_pf")
-        and custom.rule_for(discovery, path)
-    ):
-        driver = "custom"
-    return Card(id=name, driver=driver, path=path)
+    bound, asked = sysfs.link_name(f"{path}/driver"), FOLDERS[folder]
+    driver = next((driver for driver in asked if bound in driver.kernel_drivers), asked[-1])
+    return Card(id=name, driver=driver.name, path=path)
+
+
+def join(parts: Iterable[Card]) -> dict[str, Card]:
+    """Put the functions of each card together. A card of one part passes through untouched."""
+    return joining.join(parts, driver_of)
 
 
 def current_nodes(card: Card, port: Port) -> tuple[Node, ...] | None:
     """A port's nodes at this moment, or None if it has gone since it was read."""
-    if card.driver == "xrt":
-        return xrt.current_nodes(port)
-    return port.nodes if os.path.isdir(port.path) else None
+    return driver_of(card).current_nodes(port)
 
 
-def readings(card: Card) -> Iterator[Reading]:
-    """Read a card's sensors, the quickest first."""
+def notice_stuck_ports(card: Card) -> Card:
+    """Find at one look the stuck ports that the daemon finds by waiting."""
+    return driver_of(card).notice_stuck_ports(card)
+
+
+def readings(
+    card: Card, set_aside: Callable[[SetAside], None] = lambda value: None
+) -> Iterator[Reading]:
+    """Read a card's sensors, the quickest first. What is not believed goes to ``set_aside``."""
     functions = [port.pci for port in card.ports] if card.whole and card.ports else [card.pci]
-    for function in filter(None, functions):
-        yield from pci.readings(function)
-    yield from _READINGS[card.driver](card)
+    for source in (*map(pci.readings, filter(None, functions)), driver_of(card).readings(card)):
+        yield from sensors.believable(card, source, set_aside)

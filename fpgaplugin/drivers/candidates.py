@@ -4,17 +4,16 @@ import os
 
 from attrs import frozen
 
-from fpgaplugin.drivers import custom, pci, sysfs
+from fpgaplugin import drivers
+from fpgaplugin.drivers.driver import Obstacle
+from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.drivers.probe import Discovery
-from fpgaplugin.hardware import PciFunction, Quantity
+from fpgaplugin.hardware import PciFunction, Quantity, Reason
 
-_XILINX, _ALTERA, _AWS = 0x10EE, 0x1172, 0x1D0F
 _ACCELERATOR, _BRIDGE = 0x1200, 0x0604
-# AWS's other functions are its disks, NICs and mailboxes.
-_AWS_FPGAS = frozenset({0x1042, 0x9048, *range(0xF000, 0xF100)})
-# Their accelerators are GPUs and NPUs, but for the IDs in pci.MODELS: Intel, Habana, AMD (two),
-# NVIDIA, Qualcomm, Huawei and AWS.
-_OTHER_ACCELERATORS = frozenset({0x8086, 0x1DA3, 0x1002, 0x1022, 0x10DE, 0x17CB, 0x19E5, _AWS})
+# Their accelerators are GPUs and NPUs, but for those that a driver recognises: Intel, Habana, AMD
+# (two), NVIDIA, Qualcomm, Huawei and AWS.
+_OTHER_ACCELERATORS = frozenset({0x8086, 0x1DA3, 0x1002, 0x1022, 0x10DE, 0x17CB, 0x19E5, 0x1D0F})
 
 
 @frozen(kw_only=True)
@@ -25,11 +24,13 @@ class Candidate:
     driver: str | None
     #: False if all that speaks for it is its PCI class.
     certain: bool
+    #: What keeps it from being a card, should it be none.
+    obstacle: Obstacle
 
     @property
     def built_in(self) -> bool:
         """Whether its driver is one that needs no rule."""
-        return self.driver in custom.BUILT_IN_DRIVERS
+        return self.driver in drivers.KERNEL_DRIVERS
 
     @property
     def terms(self) -> list[str | None]:
@@ -37,38 +38,42 @@ class Candidate:
         return [self.pci.address, self.pci.address.partition(":")[2], self.model]
 
 
-def is_xrt_card(function: PciFunction) -> bool:
-    """Whether its IDs are in the ranges that Alveo and AWS shells use."""
-    device = function.device_id or 0
-    if function.vendor_id == _XILINX:
-        return 0x5000 <= device < 0x5200 or has_factory_id(function)
-    return function.vendor_id == _AWS and device in _AWS_FPGAS
-
-
-def has_factory_id(function: PciFunction) -> bool:
-    return function.vendor_id == _XILINX and (function.device_id or 0) >> 8 == 0xD0
-
-
-def is_intel_card(function: PciFunction) -> bool:
-    return (function.vendor_id, function.device_id) in pci.MODELS and not is_xrt_card(function)
+def _obstacle(function: PciFunction, bound: str | None) -> Obstacle:
+    if known := next(filter(None, (d.obstacle(function) for d in drivers.DRIVERS)), None):
+        return known
+    binding = next(filter(None, (d.binding(function) for d in drivers.DRIVERS)), None)
+    vendor, device = function.vendor_id or 0, function.device_id or 0
+    rule = f"add a custom-cards rule with vendor {vendor:#06x} and device {device:#06x}"
+    if bound is None:
+        fix = f"load its driver or bind it to vfio-pci, and {rule}"
+        return Obstacle("no-driver", "no driver is bound to it", binding or fix)
+    if bound in drivers.KERNEL_DRIVERS:
+        cause = f"{bound} is bound to it, but shows nothing that a pod could be given"
+        return Obstacle(Reason.INCOMPLETE, cause, f"see what {bound} says in dmesg, and rebind it")
+    fix = rule + (f"; or unbind {bound} and {binding}" if binding else "")
+    return Obstacle("no-rule", f"it is bound to {bound}, and no rule covers that", fix)
 
 
 def _examine(discovery: Discovery, path: str) -> Candidate | None:
     function = pci.read(path)
     kind = (sysfs.number(f"{path}/class", 16) or 0) >> 8
-    driver = sysfs.link_name(f"{path}/driver")
-    rule = custom.rule_for(discovery, path)
+    bound = sysfs.link_name(f"{path}/driver")
+    rule = discovery.rule_for(path)
     certain = (
         rule is not None
-        or driver in custom.BUILT_IN_DRIVERS
-        or is_intel_card(function)
+        or bound in drivers.KERNEL_DRIVERS
         # A card's own PCIe switch carries its maker's ID too.
-        or (kind != _BRIDGE and (function.vendor_id in (_XILINX, _ALTERA) or is_xrt_card(function)))
+        or (kind != _BRIDGE and any(driver.recognises(function) for driver in drivers.DRIVERS))
     )
     if not certain and (kind != _ACCELERATOR or function.vendor_id in _OTHER_ACCELERATORS):
         return None
-    model = (rule and rule.model) or pci.model(function)
-    return Candidate(pci=function, model=model, driver=driver, certain=certain)
+    return Candidate(
+        pci=function,
+        model=(rule and rule.model) or drivers.model(function),
+        driver=bound,
+        certain=certain,
+        obstacle=_obstacle(function, bound),
+    )
 
 
 def search(discovery: Discovery) -> list[Candidate]:

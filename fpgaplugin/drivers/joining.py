@@ -1,20 +1,20 @@
 """Puts together cards that are read one PCI function at a time. This runs on every change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from attrs import evolve
 
-from fpgaplugin.drivers import xrt
+from fpgaplugin.drivers.driver import Driver
 from fpgaplugin.hardware import Card, Fault, Reason
 
 
-def _merged(members: Sequence[Card]) -> Card:
+def _merged(members: Sequence[Card], driver: Driver) -> Card:
     """One card, named after the lowest address, of functions that go to one holder."""
     first = members[0]
-    objection = xrt.objection_to_group(members) if first.driver == "xrt" else None
+    objection = driver.objection_to_group(members)
     if len(members) == 1:
         return evolve(first, fault=objection) if objection and not first.fault else first
-    faults = (Fault(m.fault.reason, f"{m.id}: {m.fault.detail}") for m in members if m.fault)
+    faults = (evolve(m.fault, detail=f"{m.id}: {m.fault.detail}") for m in members if m.fault)
     regions = [member.region for member in members if member.region]
     nodes = tuple(node for region in regions for node in region.nodes)
     return evolve(
@@ -23,6 +23,7 @@ def _merged(members: Sequence[Card]) -> Card:
         region=evolve(regions[0], nodes=nodes) if regions else None,
         fault=next(faults, objection),
         functions=tuple(address for member in members for address in member.functions),
+        sensor_rules=tuple(dict.fromkeys(r for member in members for r in member.sensor_rules)),
         parent=next(filter(None, (member.parent for member in members)), None),
     )
 
@@ -35,15 +36,14 @@ def _adopt(cards: dict[str, Card], child: Card) -> None:
     elif child.whole:
         if parent.fault and not child.fault:
             detail = f"on its card, {parent.id}: {parent.fault.detail}"
-            cards[child.id] = evolve(child, fault=Fault(parent.fault.reason, detail))
+            cards[child.id] = evolve(child, fault=evolve(parent.fault, detail=detail))
     else:
         del cards[child.id]
         ports = tuple(evolve(port, fault=child.fault or port.fault) for port in child.ports)
         cards[parent.id] = evolve(parent, ports=parent.ports + ports)
 
 
-def join(parts: Iterable[Card]) -> dict[str, Card]:
-    """Put the functions of each card together. A card of one part passes through untouched."""
+def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str, Card]:
     cards: dict[str, Card] = {}
     groups: dict[str, list[Card]] = {}
     for part in parts:
@@ -53,7 +53,8 @@ def join(parts: Iterable[Card]) -> dict[str, Card]:
         elif not (part.whole and part.id in cards):
             cards[part.id] = part
     for members in groups.values():
-        card = _merged(sorted(members, key=lambda member: member.id))
+        members.sort(key=lambda member: member.id)
+        card = _merged(members, driver_of(members[0]))
         cards.setdefault(card.id, card)
     for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
         _adopt(cards, child)

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from attrs import field, frozen
 
-from fpgaplugin.drivers import sysfs
-from fpgaplugin.hardware import Fault, Node
+from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.hardware import Node, SensorRule
 
 T = TypeVar("T")
 
@@ -38,6 +38,17 @@ class Discovery:
     custom_cards: tuple[CardRule, ...] = ()
     #: In °C. A sensor's own critical limit still applies where it is lower.
     temperature_limit: float | None = None
+    #: The first that fits a sensor wins.
+    sensors: tuple[SensorRule, ...] = ()
+
+    def rule_for(self, function: str) -> CardRule | None:
+        """The first rule that matches a PCI function, of which this reads as little as it can."""
+        rules = self.custom_cards
+        for name in ("vendor", "device", "subsystem_vendor", "subsystem_device"):
+            if any(getattr(rule, name) is not None for rule in rules):
+                value = sysfs.number(f"{function}/{name}", 16)
+                rules = tuple(rule for rule in rules if getattr(rule, name) in (None, value))
+        return next(iter(rules), None)
 
 
 class Probe:
@@ -49,8 +60,8 @@ class Probe:
 
     def __init__(self, discovery: Discovery) -> None:
         self.discovery = discovery
-        #: Faults that the card may have, since the file that would tell could not be read.
-        self.not_ruled_out: set[Fault] = set()
+        #: The ``evidence`` of faults that the card may have, since it could not be believed.
+        self.not_ruled_out: set[str] = set()
         self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
         self._conditions: list[Callable[[], bool]] = []
 
@@ -60,9 +71,15 @@ class Probe:
 
     def watch(self, path: str, meaning: Callable[[sysfs.Attribute], T]) -> T:
         """Read an attribute, and poll it from now on. Only a change in its meaning counts."""
+        return meaning(self.watch_text(path, meaning))
+
+    def watch_text(
+        self, path: str, meaning: Callable[[sysfs.Attribute], object]
+    ) -> sysfs.Attribute:
+        """Like :meth:`watch`, but return the attribute itself."""
         raw = sysfs.read_bytes(path)
         self._watched.append((path, raw, meaning))
-        return meaning(sysfs.decode(raw))
+        return sysfs.decode(raw)
 
     def watch_for(self, look: Callable[[], T]) -> T:
         """Like :meth:`watch`, for what is not the text of one attribute."""

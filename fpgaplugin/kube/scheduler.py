@@ -9,7 +9,7 @@ from fpgaplugin.allocation import topology
 from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import Config
-from fpgaplugin.drivers.sysfs import natural
+from fpgaplugin.drivers.linux.sysfs import natural
 from fpgaplugin.kube.http import cause_of, may_use_proxy, retry_after
 from fpgaplugin.kube.retry import RemoteError
 from fpgaplugin.tasks import Latest

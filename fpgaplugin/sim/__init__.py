@@ -1,8 +1,9 @@
 """Simulated cards in a folder, and a stand-in kubelet: for trying things out, and for tests."""
 
-from fpgaplugin.sim.alveo import SHELL
-from fpgaplugin.sim.cards import FAULTS, INTERFACE, NLB0, NLB3, SimulatedCard, SimulationError
-from fpgaplugin.sim.node import DRIVERS, SimulatedNode
+from fpgaplugin.drivers.intel.simulated import INTERFACE, NLB0, NLB3
+from fpgaplugin.drivers.simulation import SimulatedCard, SimulationError
+from fpgaplugin.drivers.xrt.simulated import SHELL
+from fpgaplugin.sim.node import DRIVERS, FAULTS, SimulatedNode
 
 __all__ = [
     "DRIVERS",

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from fpgaplugin.sim.cards import SimulationError
+from fpgaplugin.drivers.simulation import SimulationError
 from fpgaplugin.sim.node import SimulatedNode
 from fpgaplugin.tasks import Latest, background
 

@@ -5,27 +5,25 @@ import itertools
 import json
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from attrs import asdict, evolve, frozen
+from attrs import asdict, evolve
 
-from fpgaplugin.files import write_atomically
-from fpgaplugin.sim import alveo, intel
-from fpgaplugin.sim.cards import (
-    FAULTS,
-    INTERFACE,
-    NLB0,
+from fpgaplugin import drivers
+from fpgaplugin.drivers.intel.simulated import INTERFACE, NLB0
+from fpgaplugin.drivers.simulation import (
+    COMMON_FAULTS,
     Blocking,
     Content,
     DeviceNode,
     Link,
     SimulatedCard,
     SimulationError,
-    Tree,
 )
+from fpgaplugin.files import write_atomically
 from fpgaplugin.text import parse_id, quoted
 
 #: In the simulated sysfs, where no kernel would let such a file be.
@@ -34,21 +32,8 @@ CARD_LIMIT = 1024
 _VERSION = 1
 
 
-@frozen
-class _Driver:
-    render: Callable[[SimulatedCard], Tree]
-    numbering: Callable[[str, int], Mapping[str, tuple[str, int]]]
-    port_names: Callable[[SimulatedCard], list[str]]
-    faults: frozenset[str]
-    #: One device with a shell, as opposed to ports with a function each.
-    whole: bool = False
-
-
-DRIVERS = {
-    "dfl": _Driver(intel.render, intel.numbering, intel.port_names, intel.INTEL_FAULTS),
-    "opae": _Driver(intel.render, intel.numbering, intel.port_names, intel.INTEL_FAULTS),
-    "xrt": _Driver(alveo.render, alveo.numbering, alveo.port_names, alveo.ALVEO_FAULTS, whole=True),
-}
+DRIVERS = {name: how for driver in drivers.DRIVERS for name, how in driver.simulations().items()}
+FAULTS = COMMON_FAULTS | {n: text for how in DRIVERS.values() for n, text in how.own_faults.items()}
 
 
 def _id(text: str) -> str:
@@ -126,11 +111,11 @@ class SimulatedNode:
         fault: str | None = None,
     ) -> str:
         """Add a card, whose parts take the lowest free numbers. Return its ID, a PCI address."""
-        whole = DRIVERS[driver].whole
+        whole, noun = DRIVERS[driver].whole, DRIVERS[driver].noun
         if whole and (ports, _id(function), _id(interface)) != (1, NLB0, INTERFACE):
-            raise SimulationError("an Alveo has a shell, and no ports, function or interface")
+            raise SimulationError(f"{noun} has a shell, and no ports, function or interface")
         if shell is not None and not whole:
-            raise SimulationError("only an Alveo has a shell; an Intel card has an interface")
+            raise SimulationError(f"{noun} has an interface, and no shell")
         with self._locked():
             taken = self._slots()
             if slot is None:
@@ -160,8 +145,8 @@ class SimulatedNode:
             card = self.find(port)
             if DRIVERS[card.driver].whole:
                 raise SimulationError(
-                    f"{quoted(port)} is an Alveo, whose workload loads its own xclbin; "
-                    "only an Intel card's port can be programmed"
+                    f"{quoted(port)} is {DRIVERS[card.driver].noun}, whose workload loads its own "
+                    "design; only a port can be programmed"
                 )
             names = DRIVERS[card.driver].port_names(card)
             functions = [

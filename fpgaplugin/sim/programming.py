@@ -1,36 +1,27 @@
-"""Programming simulated cards, and synthetic bitstreams for them.
+"""Programming simulated cards.
 
 A simulated port takes the first 16 bytes of a payload as its function ID.
 """
 
 import fcntl
-import json
 import os
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from attrs import frozen
 
-from fpgaplugin.bitstreams.engine import Engine, OpenEngine, in_use, through_driver
-from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
-from fpgaplugin.bitstreams.formats import GBS_MAGIC
+from fpgaplugin.bitstreams.loader import through_driver
 from fpgaplugin.config import Config
+from fpgaplugin.drivers.intel.simulated import gbs
+from fpgaplugin.drivers.operations import Engine, OpenEngine, ProgrammingError, Rejected, in_use
+from fpgaplugin.drivers.simulation import SimulationError
 from fpgaplugin.hardware import Card, Port, Region
-from fpgaplugin.sim.cards import INTERFACE, SimulationError
 from fpgaplugin.sim.node import MARKER, SimulatedNode
+
+__all__ = ["CORRUPT", "SimulatedEngine", "engine_for", "gbs", "opened"]
 
 #: A simulated card rejects a payload in which this follows the function ID.
 CORRUPT = b"corrupt"
-
-
-def gbs(function: str, name: str, *, interface: str = INTERFACE, body: bytes = b"") -> bytes:
-    """A GBS file that only a simulated or emulated card will take."""
-    cluster = {"name": name, "accelerator-type-uuid": str(uuid.UUID(function))}
-    image = {"interface-uuid": str(uuid.UUID(interface)), "accelerator-clusters": [cluster]}
-    metadata = json.dumps({"version": 1, "afu-image": image}).encode()
-    length = len(metadata).to_bytes(4, "little")
-    return GBS_MAGIC + length + metadata + uuid.UUID(function).bytes + body
 
 
 @contextmanager

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fpgaplugin.bitstreams.engine import through_driver
 from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
+from fpgaplugin.bitstreams.loader import through_driver
 from fpgaplugin.cache import Discovery, scan
 
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from fpgaplugin.bitstreams import formats
+from fpgaplugin.drivers.intel.formats import GBS_MAGIC
 from fpgaplugin.sim import INTERFACE, NLB3
 from fpgaplugin.sim.programming import gbs
 from tests.bitstreams.files import HASH_A, OPENCL, aocx, elf
@@ -19,7 +20,7 @@ def read(content):
 
 
 def with_metadata(text):
-    return formats.GBS_MAGIC + len(text).to_bytes(4, "little") + text + b"payload"
+    return GBS_MAGIC + len(text).to_bytes(4, "little") + text + b"payload"
 
 
 def test_a_gbs_gives_its_ids_and_only_its_payload():
@@ -54,7 +55,7 @@ def test_a_name_cannot_act_on_a_terminal():
         (GBS[:10], "truncated"),
         (GBS[:60], "truncated"),
         (GBS[:-23], "truncated"),
-        (formats.GBS_MAGIC + b"\xff" * 50, "metadata is larger than the limit"),
+        (GBS_MAGIC + b"\xff" * 50, "metadata is larger than the limit"),
         (with_metadata(b"[" * 50_000), "not JSON"),
         (with_metadata(json.dumps({"afu-image": []}).encode()), "exactly one function"),
         (gbs("f" * 32, "dead"), "no valid accelerator-type-uuid"),

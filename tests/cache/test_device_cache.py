@@ -208,7 +208,7 @@ async def test_a_driver_that_raises_costs_one_card(root, node, monkeypatch):
     node.plug("opae"), node.plug("dfl")
     async with cache_of(root) as cache:
         await until(cache, {AF0: {"intel-fpga-port.0": None, "dfl-port.0": None}})
-        monkeypatch.setitem(drivers.FOLDERS["class/fpga"], "opae", lambda *_: 1 / 0)
+        monkeypatch.setattr(drivers.FOLDERS["class/fpga"][0], "read", lambda *_: 1 / 0)
         cache.rescan()
         await until(cache, {AF0: {"intel-fpga-port.0": "unreadable", "dfl-port.0": None}})
 

@@ -9,12 +9,10 @@ from fpgaplugin.cli.snapshot import looking_at
 from fpgaplugin.diagnosis.cards import examine_cards
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.diagnosis.survey import survey
-from fpgaplugin.drivers import sysfs
-from fpgaplugin.sim import FAULTS, NLB0, manifest
-from fpgaplugin.sim.alveo import ALVEO_FAULTS
+from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.sim import DRIVERS, NLB0, manifest
 from tests.support.trees import attribute, write
 
-INTEL_FAULTS = set(FAULTS) - {"firewall", "resetting"}
 # They block while the card is programmed, so a snapshot has no readings of them.
 LOCKED = {"fme_errors", "pcie0_errors", "pcie1_errors"}
 
@@ -43,10 +41,9 @@ async def replayed(root, config):
     return found[0]
 
 
-@pytest.mark.parametrize(
-    ("driver", "faults"), [("dfl", INTEL_FAULTS), ("opae", INTEL_FAULTS), ("xrt", ALVEO_FAULTS)]
-)
-async def test_a_snapshot_says_what_the_node_says(root, node, config, driver, faults):
+@pytest.mark.parametrize("driver", DRIVERS)
+async def test_a_snapshot_says_what_the_node_says(root, node, config, driver):
+    faults = DRIVERS[driver].faults
     cards = [node.plug(driver, fault=fault) for fault in (None, *sorted(faults - {"hung"}))]
     for mode in (Mode.AF, Mode.REGION_DEVEL):
         assert len(await replayed(root, config(mode=mode))) == len(cards)

@@ -3,7 +3,8 @@ import os
 import pytest
 
 from fpgaplugin import drivers
-from fpgaplugin.drivers import Probe, sysfs
+from fpgaplugin.drivers import Probe
+from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.hardware import Quantity
 from fpgaplugin.sim import DRIVERS, NLB3, SimulationError
 from tests.support.pci_trees import (
@@ -289,9 +290,9 @@ def test_the_simulator_refuses_what_does_not_apply_to_a_card(root, node):
     for change, words in (
         (lambda: node.fault(alveo, "busy"), "faults of xrt cards"),
         (lambda: node.fault(intel, "firewall"), "faults of dfl cards"),
-        (lambda: node.program(alveo, NLB3), "loads its own xclbin"),
+        (lambda: node.program(alveo, NLB3), "loads its own design"),
         (lambda: node.plug("xrt", ports=2), "no ports"),
-        (lambda: node.plug("dfl", shell="x"), "only an Alveo"),
+        (lambda: node.plug("dfl", shell="x"), "no shell"),
     ):
         with pytest.raises(SimulationError, match=words):
             change()

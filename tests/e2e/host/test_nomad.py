@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fpgaplugin.sim import INTERFACE, NLB0, NLB3, SimulatedNode
-from fpgaplugin.sim.alveo import SHELL
+from fpgaplugin.sim import INTERFACE, NLB0, NLB3, SHELL, SimulatedNode
 from tests.e2e.host.nomad.agent import running
 from tests.support.waiting import eventually
 

@@ -5,20 +5,19 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Protocol
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
-from fpgaplugin.drivers import dfl, sysfs
-from fpgaplugin.hardware import Card, Port, Region
+from fpgaplugin.drivers.intel.card import IntelDriver, interpret_id
+from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.operations import Aftermath, Engine, ProgrammingError, Rejected, in_use
+from fpgaplugin.drivers.probe import Discovery, Probe
+from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
 
-# argsz, flags, port_id, buffer_size, buffer_address, and for OPAE the status that it writes back.
-_PORT_PR = {"dfl": (0xB680, struct.Struct("=IIIIQ")), "opae": (0xB580, struct.Struct("=IIIIQ8x"))}
-# By bit of that status.
+# By bit of the status that the OPAE driver writes back.
 _OPAE_CAUSES = (
     "operation error",
     "CRC error",
@@ -28,25 +27,6 @@ _OPAE_CAUSES = (
     "timeout",
     "secure load error",
 )
-
-
-class Engine(Protocol):
-    def hold(self, port: Port) -> AbstractContextManager[object]:
-        """Keep everyone else off a port, or raise ProgrammingError if anyone has it open."""
-
-    def program(self, port: Port, payload: memoryview) -> None:
-        """Raises Rejected if the card saw the payload, and ProgrammingError if it did not."""
-
-
-#: Opens a card's engine, waiting for any other fpgaplugin process that has it.
-OpenEngine = Callable[[Card, Region], AbstractContextManager[Engine]]
-
-
-def in_use(part: Port | Region) -> ProgrammingError:
-    return ProgrammingError(
-        f"{part.name} is open in another process, so it was left as it is; "
-        "stop that process, which may belong to a pod that was force-deleted"
-    )
 
 
 @contextmanager
@@ -78,7 +58,7 @@ def _check_identity(part: Port | Region, node: os.stat_result) -> None:
 @frozen
 class _DriverEngine:
     dev_root: Path
-    driver: str
+    driver: IntelDriver
     region: Region
     node: int
 
@@ -87,7 +67,7 @@ class _DriverEngine:
         return _opened(self.dev_root, port, os.O_EXCL)
 
     def program(self, port: Port, payload: memoryview) -> None:
-        number, layout = _PORT_PR[self.driver]
+        number, layout = self.driver.port_pr[0], struct.Struct(self.driver.port_pr[1])
         address = ctypes.addressof(ctypes.c_char.from_buffer(payload))
         request = bytearray(layout.pack(layout.size, 0, port.index, len(payload), address))
         try:
@@ -102,7 +82,7 @@ class _DriverEngine:
             raise Rejected(causes)
 
     def _reason(self, request: bytearray) -> str | None:
-        return _opae_causes(request) or dfl.programming_failure(self.region.path)
+        return _opae_causes(request) or self.driver.programming_failure(self.region.path)
 
 
 def _opae_causes(request: bytearray) -> str:
@@ -110,13 +90,41 @@ def _opae_causes(request: bytearray) -> str:
     return ", ".join(cause for bit, cause in enumerate(_OPAE_CAUSES) if status >> bit & 1)
 
 
-def through_driver(dev_root: Path) -> OpenEngine:
+@frozen
+class FmeProgramming:
+    driver: IntelDriver
+
     @contextmanager
-    def open_engine(card: Card, region: Region) -> Iterator[Engine]:
+    def open(self, dev_root: Path, card: Card, region: Region) -> Iterator[Engine]:
         with _opened(dev_root, region) as node:
             # Not O_EXCL, which would shut out monitoring tools. A process that is killed keeps the
             # lock until its ioctl has ended, so its successor never looks too early.
             fcntl.flock(node, fcntl.LOCK_EX)
-            yield _DriverEngine(dev_root, card.driver, region, node)
+            yield _DriverEngine(dev_root, self.driver, region, node)
 
-    return open_engine
+    def read_interface(self, discovery: Discovery, region: Region) -> str:
+        interface = self.driver.read_interface(Probe(discovery), region.path)
+        if isinstance(interface, Fault):
+            raise ProgrammingError(f"{region.name} cannot be used: {interface.detail}")
+        return interface
+
+    def read_port(self, card: Card, port: Port) -> Port:
+        loaded = interpret_id("afu_id", sysfs.read(f"{port.path}/afu_id"))
+        if not isinstance(loaded, Fault):
+            return evolve(port, function_id=loaded if int(loaded, 16) else None, fault=None)
+        if loaded.reason is not Reason.PROGRAMMING:
+            raise ProgrammingError(f"{port.name} cannot be used: {loaded.detail}")
+        if failure := card.region and self.driver.programming_failure(card.region.path):
+            raise ProgrammingError(
+                f"{port.name} is stuck since the card rejected an image ({failure}); "
+                f"drain {card.id} and bind its PCI driver again"
+            )
+        raise ProgrammingError(f"{port.name} is being programmed, or is stuck after a failure")
+
+    def aftermath(self, port: str, region: str) -> Aftermath | None:
+        if not self.driver.port_name.fullmatch(os.path.basename(port)):
+            return None
+        loaded = sysfs.read(f"{port}/afu_id")
+        if loaded == errno.EBUSY:
+            return Aftermath(busy=True, failure=self.driver.programming_failure(region))
+        return Aftermath(function_id=loaded if isinstance(loaded, str) else None)

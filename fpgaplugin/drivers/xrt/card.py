@@ -1,4 +1,4 @@
-"""AMD Alveo cards and AWS F1 slots under XRT's ``xocl`` and ``xclmgmt`` drivers.
+"""Reads a card that is under XRT.
 
 A card is read from its user function. Its management function is the one beside it, if this
 machine has that too. Neither driver sends an event when its health changes, so that is polled.
@@ -13,27 +13,11 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
-from fpgaplugin.drivers import custom, pci, sysfs, xrt_sensors
+from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.drivers.probe import Probe
-from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reading, Reason, Region
+from fpgaplugin.drivers.xrt import cures, models
+from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason, Region
 
-_AMD = 0x10EE
-#: By the user function's device ID.
-_MODELS = {
-    0x5001: "Alveo U200",
-    0x5005: "Alveo U250",
-    0x500D: "Alveo U280",
-    0x5021: "Alveo U50",
-    0x503D: "Alveo U30",
-    0x513D: "Alveo U30",
-    0x5049: "VCK5000",
-    0x5051: "Alveo U25",
-    0x505D: "Alveo U55C",
-    0x5095: "Alveo V70",
-    0x50B1: "Alveo V70",
-    0x50B5: "Alveo V80",
-}
-_AWS_MODELS = {"xilinx_aws-vu9p-f1": "AWS F1", "xilinx_aws-vu47p-f2": "AWS F2"}
 _U30_RESOURCE = "amd.com/ama_u30"
 _GONE = (errno.ENOENT, errno.ENODEV)
 
@@ -58,7 +42,7 @@ def _siblings(function: str) -> tuple[str, ...]:
     return (os.path.basename(other),) if is_its_own and not is_another_card else ()
 
 
-def _management(user: str) -> str | None:
+def management_of(user: str) -> str | None:
     return _neighbour(user) if os.path.exists(f"{_neighbour(user)}/mgmt_pf") else None
 
 
@@ -124,7 +108,10 @@ def _watch_flag(probe: Probe, path: str, fault: Fault) -> Fault | None:
 def _factory_image(management: str) -> Fault | None:
     for flag, image in (("mfg", "factory"), ("recovery", "recovery")):
         if sysfs.number(f"{management}/{flag}"):
-            return Fault(Reason.FACTORY_IMAGE, f"it runs its {image} image, and needs a shell")
+            detail = f"it runs its {image} image, and needs a shell"
+            return Fault(
+                Reason.FACTORY_IMAGE, detail, cure=cures.flash(os.path.basename(management))
+            )
     return None
 
 
@@ -137,11 +124,12 @@ def _judge_health(probe: Probe, user: str, management: str | None) -> Fault | No
     if dead := pci.watch_answering(probe, user):
         return dead
     reset = f"reset it with `xrt-smi reset --device {os.path.basename(user)}`"
+    cure = cures.reset(os.path.basename(user))
     # The user function's copy is only what the management function last told it.
     firewalls = sysfs.matching(management, _FIREWALL) if management else []
-    tripped = Fault(Reason.FIREWALL, f"its AXI firewall has tripped; {reset}")
+    tripped = Fault(Reason.FIREWALL, f"its AXI firewall has tripped; {reset}", cure=cure)
     flags = {f"{folder}/status": tripped for folder in firewalls or sysfs.matching(user, _FIREWALL)}
-    given_up = Fault(Reason.BAD_STATE, f"its command scheduler has given up; {reset}")
+    given_up = Fault(Reason.BAD_STATE, f"its command scheduler has given up; {reset}", cure=cure)
     flags[f"{user}/device_bad_state"] = given_up
     flags[f"{user}/dev_offline"] = Fault(Reason.OFFLINE, "the driver has taken it offline")
     for path, fault in flags.items():
@@ -156,23 +144,13 @@ def _judge_health(probe: Probe, user: str, management: str | None) -> Fault | No
     return _factory_image(management) or Fault(Reason.NOT_READY, "XRT says that it is not ready")
 
 
-def _known_model(function: PciFunction) -> str | None:
-    return _MODELS.get(function.device_id or 0) if function.vendor_id == _AMD else None
-
-
-def _model(function: PciFunction, shell: str | None) -> str | None:
-    rented = (model for prefix, model in _AWS_MODELS.items() if (shell or "").startswith(prefix))
-    return _known_model(function) or next(rented, None) or pci.model(function)
-
-
 def _card(probe: Probe, function: PciFunction, shell: str | None = None) -> Card:
     version = sysfs.label(f"{probe.discovery.sysfs_root}/module/xocl/version")
     return Card(
         id=function.address,
         driver="xrt",
         path=function.path,
-        vendor=pci.vendor(function),
-        model=_model(function, shell),
+        model=models.model(function, shell),
         pci=function,
         whole=True,
         shell=shell,
@@ -181,7 +159,7 @@ def _card(probe: Probe, function: PciFunction, shell: str | None = None) -> Card
 
 
 def _read_user(probe: Probe, user: str) -> Card:
-    function, management = pci.read(user), _management(user)
+    function, management = pci.read(user), management_of(user)
     fault = _judge_health(probe, user, management)
     shell = _attribute([user], _ROM, "VBNV")
     timestamp = _attribute([user], _ROM, "timestamp")
@@ -201,7 +179,6 @@ def _read_user(probe: Probe, user: str) -> Card:
     if fault is None or fault.reason not in (Reason.DEAD, Reason.RESETTING, Reason.NOT_READY):
         functions.append(user)
     serial = _attribute(functions, _CONTROLLER, "serial_num")
-    fault = fault or xrt_sensors.watch_temperature(probe, user, management)
     if "xilinx_u30" not in shell:
         return evolve(card, resource=f"amd.com/{shell}-{timestamp}", serial=serial, fault=fault)
     if serial is None:
@@ -211,10 +188,10 @@ def _read_user(probe: Probe, user: str) -> Card:
 
 
 def _is_driverless_user(probe: Probe, path: str) -> bool:
-    if sysfs.number(f"{path}/vendor", 16) != _AMD or not _known_model(pci.read(path)):
+    if sysfs.number(f"{path}/vendor", 16) != models.AMD or not models.known_model(pci.read(path)):
         return False
     driver = probe.watch_for(lambda: sysfs.link_name(f"{path}/driver"))
-    return driver in (None, "xocl") and custom.rule_for(probe.discovery, path) is None
+    return driver in (None, "xocl") and probe.discovery.rule_for(path) is None
 
 
 def _read_management(probe: Probe, management: str) -> Card | None:
@@ -224,7 +201,11 @@ def _read_management(probe: Probe, management: str) -> Card | None:
         return None
     if _is_driverless_user(probe, user):
         return None
-    alone = Fault(Reason.INCOMPLETE, "it is a management function with no user function under xocl")
+    alone = Fault(
+        Reason.INCOMPLETE,
+        "it is a management function with no user function under xocl",
+        cure=cures.UNBOUND,
+    )
     return evolve(
         _card(probe, pci.read(management), _attribute([management], _ROM, "VBNV")),
         region=_read_region(probe, management),
@@ -243,7 +224,7 @@ def read(probe: Probe, path: str) -> Card | None:
     if not _is_driverless_user(probe, path):
         return None
     function = pci.read(path)
-    unbound = Fault(Reason.INCOMPLETE, "the xocl driver is not bound to it")
+    unbound = Fault(Reason.INCOMPLETE, "the xocl driver is not bound to it", cure=cures.UNBOUND)
     ports = (pci.as_port(function),)
     return evolve(_card(probe, function), ports=ports, functions=_siblings(path), fault=unbound)
 
@@ -251,12 +232,7 @@ def read(probe: Probe, path: str) -> Card | None:
 def objection_to_group(chips: Sequence[Card]) -> Fault | None:
     """Only a U30 has a group: its two chips, which have one serial number and reset together."""
     if len(chips) == 1:
-        return Fault(Reason.INCOMPLETE, "one of the U30's two chips is missing")
+        return Fault(Reason.INCOMPLETE, "one of the U30's two chips is missing", cure=cures.UNBOUND)
     if len(chips) > 2:
         return Fault(Reason.CONFLICT, f"{len(chips)} chips have one serial number, and a U30 has 2")
     return None
-
-
-def readings(card: Card) -> Iterator[Reading]:
-    for port in card.ports:
-        yield from xrt_sensors.readings(port.path, _management(port.path))

@@ -1,19 +1,25 @@
-"""The files of a simulated PAC Arria 10, under either driver."""
+"""The files of a simulated PAC Arria 10, under either driver, and bitstreams for it."""
 
+import json
 import os
+import uuid
 
-from fpgaplugin.sim.cards import (
-    FAULTS,
+from fpgaplugin.drivers.intel.formats import GBS_MAGIC
+from fpgaplugin.drivers.simulation import (
     Blocking,
     DeviceNode,
     Link,
     SimulatedCard,
+    Simulation,
     Tree,
     attributes,
     pci_function,
 )
 
-INTEL_FAULTS = frozenset(FAULTS) - {"firewall", "resetting"}
+#: The IDs of a PAC Arria 10's DCP 1.2 shell, and of two of Intel's sample functions.
+INTERFACE = "69528db6eb31577a8c3668f9faa081f6"
+NLB0 = "d8424dc4a4a3c413f89e433683f9040b"
+NLB3 = "f7df405cbd7acf7222f144b0b93acd18"
 
 _ALL_ONES = "0xffffffffffffffff"
 _PREFIXES = {"dfl": "dfl", "opae": "intel-fpga"}
@@ -21,7 +27,6 @@ _PLATFORM = "sys/bus/platform/devices"
 
 
 def numbering(driver: str, ports: int) -> dict[str, tuple[str, int]]:
-    """For each kind of part, the path in front of its number and how many a card has."""
     prefix = _PREFIXES[driver]
     parts = {
         "fme": (f"{_PLATFORM}/{prefix}-fme.", 1),
@@ -122,3 +127,24 @@ def render(card: SimulatedCard) -> Tree:
         for index, part in enumerate((*ports, fme)):
             tree[f"dev/{os.path.basename(part)}"] = DeviceNode(8 * card.slot + index)
     return tree
+
+
+def gbs(function: str, name: str, *, interface: str = INTERFACE, body: bytes = b"") -> bytes:
+    """A GBS file that only a simulated or emulated card will take."""
+    cluster = {"name": name, "accelerator-type-uuid": str(uuid.UUID(function))}
+    image = {"interface-uuid": str(uuid.UUID(interface)), "accelerator-clusters": [cluster]}
+    metadata = json.dumps({"version": 1, "afu-image": image}).encode()
+    length = len(metadata).to_bytes(4, "little")
+    return GBS_MAGIC + length + metadata + uuid.UUID(function).bytes + body
+
+
+PAC = Simulation(
+    noun="an Intel card",
+    render=render,
+    numbering=numbering,
+    port_names=port_names,
+    own_faults={
+        "fatal": "a fatal error is latched (Intel)",
+        "busy": "its first port is being programmed, without end (Intel)",
+    },
+)

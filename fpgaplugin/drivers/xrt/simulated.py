@@ -1,18 +1,17 @@
 """The files of a simulated Alveo U55C under XRT."""
 
-from fpgaplugin.sim.cards import (
-    FAULTS,
+from fpgaplugin.drivers.simulation import (
     Blocking,
     DeviceNode,
     Link,
     SimulatedCard,
+    Simulation,
     Tree,
     attributes,
     pci_function,
 )
 
 SHELL = "xilinx_u55c_gen3x16_xdma_base_3"
-ALVEO_FAULTS = frozenset(FAULTS) - {"fatal", "busy"}
 
 
 def numbering(driver: str, ports: int) -> dict[str, tuple[str, int]]:
@@ -90,3 +89,16 @@ def render(card: SimulatedCard) -> Tree:
     if card.fault != "no-node":  # last, since only the top of /dev sends an event
         tree[f"dev/xclmgmt{instance}"] = DeviceNode(8 * card.slot + 1)
     return tree
+
+
+ALVEO = Simulation(
+    noun="an Alveo",
+    render=render,
+    numbering=numbering,
+    port_names=port_names,
+    own_faults={
+        "firewall": "its AXI firewall has tripped (Alveo)",
+        "resetting": "it is being reset, without end (Alveo)",
+    },
+    whole=True,
+)

@@ -6,43 +6,13 @@ https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-bus-pci
 import re
 from collections.abc import Iterator
 
-from fpgaplugin.drivers import sysfs
+from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Probe
 from fpgaplugin.hardware import Fault, PciFunction, Port, Quantity, Reading, Reason
 
 _ROOT_COMPLEX = re.compile(r"pci[0-9a-f]{4,8}:[0-9a-f]{2}")
 _SPEED = re.compile(r"(\d+(?:\.\d+)?) ?GT/s")
 _AER_TOTAL = re.compile(r"^TOTAL_ERR_\w+ (\d{1,20})\s*$", re.MULTILINE)
-
-VENDORS = {
-    0x8086: "intel",
-    0x1172: "altera",
-    0x1C2C: "silicom",
-    0x10EE: "amd",
-    0x13FE: "advantech",
-    0x1D0F: "aws",
-    0x3475: "arista",
-}
-# Every card with an Open FPGA Stack shell has one device ID. Its subsystem ID tells which it is.
-_OFS = "Open FPGA Stack"
-_OFS_MODELS = {0x138D: "PAC D5005", 0x1770: "N6000", 0x1771: "N6001", 0x17D4: "C6100"}
-# By vendor and device ID: each card's, then its virtual functions'.
-MODELS = {
-    (0x8086, 0xBCBD): "Xeon FPGA 5.x",
-    (0x8086, 0xBCBF): "Xeon FPGA 5.x",
-    (0x8086, 0xBCC0): "Xeon FPGA 6.x",
-    (0x8086, 0xBCC1): "Xeon FPGA 6.x",
-    (0x8086, 0x09C4): "PAC Arria 10 GX",
-    (0x8086, 0x09C5): "PAC Arria 10 GX",
-    (0x8086, 0x0B2B): "PAC D5005",
-    (0x8086, 0x0B2C): "PAC D5005",
-    (0x8086, 0x0B30): "PAC N3000",
-    (0x8086, 0x0B31): "PAC N3000",
-    (0x8086, 0xBCCE): _OFS,
-    (0x8086, 0xBCCF): _OFS,
-    (0x1C2C, 0x1000): "N5010",
-    (0x1C2C, 0x1001): "N5011",
-}
 
 
 def enclosing(path: str) -> str | None:
@@ -80,19 +50,11 @@ def as_port(function: PciFunction) -> Port:
     return Port(name=function.address, path=function.path, nodes=(), index=0, pci=function)
 
 
-def vendor(function: PciFunction) -> str | None:
-    if function.vendor_id is None:
-        return None
-    return VENDORS.get(function.vendor_id, f"{function.vendor_id:#06x}")
-
-
-def model(function: PciFunction) -> str | None:
+def ids(function: PciFunction) -> str | None:
+    """As lspci prints them."""
     if function.vendor_id is None or function.device_id is None:
         return None
-    ids = function.vendor_id, function.device_id
-    if MODELS.get(ids) == _OFS and sysfs.number(f"{function.path}/subsystem_vendor", 16) == 0x8086:
-        return _OFS_MODELS.get(sysfs.number(f"{function.path}/subsystem_device", 16) or 0, _OFS)
-    return MODELS.get(ids, "{:04x}:{:04x}".format(*ids))
+    return f"{function.vendor_id:04x}:{function.device_id:04x}"
 
 
 def watch_answering(probe: Probe, path: str) -> Fault | None:

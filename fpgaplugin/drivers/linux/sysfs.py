@@ -18,6 +18,8 @@ _PAGE = 4096  # the kernel never returns more
 _LABEL_LIMIT = 128
 _ERRNOS = {f"!{name}": number for number, name in errno.errorcode.items()}
 _DIGITS = re.compile(r"(\d+)")
+# Groups of attributes that the kernel's core gives devices. No device is ever beneath one.
+_BOOKKEEPING = frozenset({"power", "msi_irqs", "link", "statistics", "queues"})
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
@@ -105,15 +107,23 @@ def follow(link: str) -> str:
         return link
 
 
-def descend(folder: str, skip: re.Pattern[str], depth: int = 8) -> Iterator[str]:
-    """Yield the folders beneath a device, without following links or entering another device."""
+def descend(folder: str) -> Iterator[str]:
+    """Yield the folders beneath a device, however deep, each before what it holds.
+
+    This follows no link, so it ends, and enters no other PCI function.
+    """
+    waiting = _subfolders(folder)
+    while waiting:
+        yield (path := waiting.pop())
+        waiting += _subfolders(path)
+
+
+def _subfolders(folder: str) -> list[str]:
+    """Last first."""
     try:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
     except OSError:
-        return
-    for name in sorted(names):
-        if not skip.fullmatch(name) and not PCI_ADDRESS.fullmatch(name):
-            yield f"{folder}/{name}"
-            if depth > 1:
-                yield from descend(f"{folder}/{name}", skip, depth - 1)
+        return []
+    own = (n for n in names if n not in _BOOKKEEPING and not PCI_ADDRESS.fullmatch(n))
+    return [f"{folder}/{name}" for name in sorted(own, reverse=True)]

@@ -1,27 +1,19 @@
 """A simulated card as a value. Its files are a pure function of it, so a change is a new value."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
-#: The IDs of a PAC Arria 10's DCP 1.2 shell, and of two of Intel's sample functions.
-INTERFACE = "69528db6eb31577a8c3668f9faa081f6"
-NLB0 = "d8424dc4a4a3c413f89e433683f9040b"
-NLB3 = "f7df405cbd7acf7222f144b0b93acd18"
-
-FAULTS = {
+#: What any simulated card can suffer.
+COMMON_FAULTS = {
     "dead": "every register reads all ones",
-    "fatal": "a fatal error is latched (Intel)",
     "hot": "it is past its critical temperature",
-    "busy": "its first port is being programmed, without end (Intel)",
     "garbled": "its IDs read as rubbish",
     "hung": "reading it never returns",
     "no-node": "its device nodes are missing",
     "unbound": "its ports have no driver",
     "slow-link": "its PCIe link is below its maximum",
-    "firewall": "its AXI firewall has tripped (Alveo)",
-    "resetting": "it is being reset, without end (Alveo)",
 }
 
 
@@ -59,8 +51,8 @@ class SimulatedCard:
     numbers: Mapping[str, list[int]] = field(factory=dict)
     #: One per port.
     functions: list[str] = field(factory=list)
-    interface: str = INTERFACE
-    #: An Alveo's, if it is not the usual one.
+    interface: str = ""
+    #: A whole card's, if it is not the usual one.
     shell: str | None = None
     fault: str | None = None
 
@@ -82,6 +74,27 @@ class SimulatedCard:
     @property
     def address(self) -> str:
         return os.path.basename(self.pci_path)
+
+
+@frozen(kw_only=True)
+class Simulation:
+    """How to simulate one kind of card."""
+
+    #: What messages call one, as in "an Alveo".
+    noun: str
+    render: Callable[[SimulatedCard], Tree]
+    #: Given the driver's name and a number of ports: for each kind of part, the path in front of
+    #: its number and how many a card has.
+    numbering: Callable[[str, int], Mapping[str, tuple[str, int]]]
+    port_names: Callable[[SimulatedCard], list[str]]
+    #: Beyond :data:`COMMON_FAULTS`, each with what it means.
+    own_faults: Mapping[str, str] = field(factory=dict)
+    #: One device with a shell, as opposed to ports with a function each.
+    whole: bool = False
+
+    @property
+    def faults(self) -> frozenset[str]:
+        return frozenset({*COMMON_FAULTS, *self.own_faults})
 
 
 def attributes(folder: str, **values: object) -> Tree:

@@ -1,0 +1,1 @@
+"""What Linux shows of any card, whoever made it."""

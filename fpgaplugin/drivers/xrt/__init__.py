@@ -1,0 +1,84 @@
+"""AMD Alveo cards and AWS F1 slots under XRT's ``xocl`` and ``xclmgmt`` drivers."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from fpgaplugin.drivers.driver import Driver, Obstacle, Recordable
+from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.probe import Discovery, Probe
+from fpgaplugin.drivers.sensors import Sensor
+from fpgaplugin.drivers.xrt import card as reading
+from fpgaplugin.drivers.xrt import cures, models, sensors
+from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
+
+if TYPE_CHECKING:
+    from fpgaplugin.drivers.simulation import Simulation
+
+
+class Xrt(Driver):
+    name = "xrt"
+    kernel_drivers = frozenset({"xocl", "xclmgmt"})
+    subsystems = frozenset({"xrt_user", "xrt_mgmt"})
+    part_names = (r"xclmgmt\d+",)
+    vendors = models.VENDORS
+    # Not `error`, which clears on reading.
+    recordable = Recordable(
+        files={
+            sysfs.PCI_ADDRESS.pattern: (
+                r"(user|mgmt)_pf|instance|ready|mfg|recovery|dev_offline|shutdown|device_bad_state"
+            ),
+            r"hwmon\d+": r"[a-z]+\d+_(unitm|upper_(warn|critical|fatal))",
+            r"rom\.[^/]+": r"VBNV|timestamp",
+            r"(xmc|hwmon_sdm)\.[^/]+": r"serial_num|xmc_fpga_temp",
+            r"firewall\.[^/]+": r"status",
+        },
+        serials=(r"serial_num",),
+        sensors=(r"xmc_\w+",),
+        elsewhere=("module/xocl/version", "module/xclmgmt/version"),
+    )
+
+    def read(self, probe: Probe, path: str) -> Card | None:
+        return reading.read(probe, path)
+
+    def thermometers(self, discovery: Discovery, card: Card) -> Iterator[Sensor]:
+        return sensors.thermometers(discovery, card, reading.management_of(card.path))
+
+    def readings(self, card: Card) -> Iterator[Sensor]:
+        for port in card.ports:
+            yield from sensors.of_chip(port.path, reading.management_of(port.path))
+
+    def current_nodes(self, port: Port) -> tuple[Node, ...] | None:
+        return reading.current_nodes(port)
+
+    def objection_to_group(self, members: Sequence[Card]) -> Fault | None:
+        return reading.objection_to_group(members)
+
+    def recognises(self, function: PciFunction) -> bool:
+        return function.vendor_id == models.AMD or models.is_xrt_card(function)
+
+    def binding(self, function: PciFunction) -> str | None:
+        return cures.MODULES if models.is_xrt_card(function) else None
+
+    def obstacle(self, function: PciFunction) -> Obstacle | None:
+        if not models.has_factory_id(function):
+            return None
+        cause = "it runs its factory image, which has no user function"
+        return Obstacle(Reason.FACTORY_IMAGE, cause, cures.flash(function.address))
+
+    def unrecordable(self, function: str) -> tuple[str, ...]:
+        """A user function asks its management function for these, which can take 20 s."""
+        is_user = os.path.exists(f"{function}/user_pf")
+        management = reading.management_of(function) if is_user else None
+        names = sysfs.listing(management) if management else []
+        first_hand = {name.partition(".")[0] for name in names}
+        copies = {"hwmon": "hwmon/", "firewall": "firewall.", "xmc": "xmc."}
+        return tuple(f"{function}/{start}" for kind, start in copies.items() if kind in first_hand)
+
+    def simulations(self) -> "Mapping[str, Simulation]":
+        from fpgaplugin.drivers.xrt.simulated import ALVEO
+
+        return {self.name: ALVEO}
+
+
+DRIVERS = (Xrt(),)
