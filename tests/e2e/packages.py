@@ -43,13 +43,14 @@ def debian(package):
     return cached(f"debian-{package}", unpack) / "usr/bin"
 
 
-def system(package):
-    """Install a Debian package on this machine, with its dependencies, if it is missing."""
-    query = ["dpkg-query", "-Wf", "${db:Status-Status}", package]
-    if subprocess.run(query, capture_output=True, text=True).stdout != "installed":
-        run(*APT, "update")
-        install = [*APT, "install", "--no-install-recommends", package]
-        run("env", "DEBIAN_FRONTEND=noninteractive", *install)
+def system(*packages):
+    """Install on this machine those Debian packages that it lacks, with their dependencies."""
+    query = ["dpkg-query", "-Wf", "${Package} ${db:Status-Status}\n", *packages]
+    known = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+    if missing := [name for name in packages if f"{name} installed" not in known]:
+        apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", *APT]
+        run(*apt, "update")
+        run(*apt, "install", "--no-install-recommends", *missing)
     return Path("/usr/bin")
 
 

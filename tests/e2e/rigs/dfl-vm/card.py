@@ -1,8 +1,6 @@
 """An emulated Intel PAC Arria 10, just deep enough for Linux's DFL drivers.
 
-QEMU's `x-pci-proxy-dev` forwards each PCI config and BAR access over a Unix
-socket; `serve()` answers them from a `Card`. Register layouts are those the
-drivers in drivers/fpga/dfl*.c expect.
+Register layouts are those that the drivers in drivers/fpga/dfl*.c expect.
 
     BAR0  FME: header, thermal, power, global error, PR management (4 KiB each)
     BAR2  one 512 KiB window per port: header, error, and the AFU at +256 KiB
@@ -18,6 +16,8 @@ AFU id is the first 16 bytes of the payload, so that `afu_id` in sysfs reads
 import hashlib
 import struct
 import time
+
+from tests.e2e.rigs.vm import pci
 
 ALL_ONES = (1 << 64) - 1
 INTERFACE_ID = 0x69528DB6EB31577A8C3668F9FAA081F6
@@ -91,7 +91,7 @@ class Port:
             self._regs[offset] = value
 
 
-class Card:
+class Card(pci.Function):
     """One PCI function. Its public attributes are the `dfl-card` keys."""
 
     SETTABLE = (
@@ -112,11 +112,9 @@ class Card:
         self.ports = [Port(n) for n in range(1 if port_only else ports)]
 
         self._port_only = port_only
-        self._bar_sizes = {0: PORT_WINDOW} if port_only else {0: 0x80000, 2: 4 * PORT_WINDOW}
-        self._config = bytearray(256)
-        struct.pack_into("<HH", self._config, 0x00, 0x8086, 0x09C5 if port_only else 0x09C4)
-        self._config[0x0B] = 0x12  # class: processing accelerator
-        struct.pack_into("<H", self._config, 0x2C, 0x8086)
+        bars = {0: PORT_WINDOW} if port_only else {0: 0x80000, 2: 4 * PORT_WINDOW}
+        super().__init__(bars, writable={0x04, 0x05, 0x0C, 0x0D, 0x3C})
+        self._identify(0x8086, 0x09C5 if port_only else 0x09C4)
 
         self._payload = bytearray()
         self._pr_due = None  # when the PR in progress will finish
@@ -136,48 +134,27 @@ class Card:
         for n in range(len(self.ports)):  # implemented, in BAR2, at this offset
             self._regs[0x38 + 8 * n] = 1 << 60 | 2 << 32 | n * PORT_WINDOW
 
-    # PCI config space
-
-    def config_read(self, offset, size):
-        if self.dead:
-            return (1 << 8 * size) - 1
-        return int.from_bytes(self._config[offset : offset + size], "little")
-
-    def config_write(self, offset, size, value):
-        if self.dead:
-            return
-        if 0x10 <= offset < 0x28 and size == 4:  # a BAR keeps only its address bits
-            value &= -self._bar_sizes.get((offset - 0x10) // 4, 0)
-        elif offset not in (0x04, 0x0C, 0x0D, 0x3C):
-            return
-        self._config[offset : offset + size] = (value & (1 << 8 * size) - 1).to_bytes(
-            size, "little"
-        )
-
     # Memory-mapped registers, all 64 bits wide
 
-    def _decode(self, address):
+    def _block(self, address):
         """Return the block (this card's FME, or a port) and the offset in it."""
-        for bar, size in self._bar_sizes.items():
-            offset = address - struct.unpack_from("<I", self._config, 0x10 + 4 * bar)[0]
-            if not 0 <= offset < size:
-                continue
-            if bar == 0 and not self._port_only:
-                return self, offset
-            if offset // PORT_WINDOW < len(self.ports):
-                return self.ports[offset // PORT_WINDOW], offset % PORT_WINDOW
+        bar, offset = self._decode(address)
+        if bar == 0 and not self._port_only:
+            return self, offset
+        if bar is not None and offset // PORT_WINDOW < len(self.ports):
+            return self.ports[offset // PORT_WINDOW], offset % PORT_WINDOW
         return None, 0
 
     def mmio_read(self, address, size):
         if self.latency_ms:
             time.sleep(self.latency_ms / 1000)
-        block, offset = self._decode(address)
-        value = ALL_ONES if self.dead or block is None else block.read(offset & ~7)
+        block, offset = self._block(address)
+        value = ALL_ONES if block is None else block.read(offset & ~7)
         return value >> 8 * (offset & 7) & (1 << 8 * size) - 1
 
     def mmio_write(self, address, size, value):
-        block, offset = self._decode(address)
-        if not self.dead and block is not None and size == 8:
+        block, offset = self._block(address)
+        if block is not None and size == 8:
             block.write(offset, value)
 
     def read(self, offset):
@@ -236,54 +213,17 @@ class Card:
         self._pr_due = None
 
 
-def control(cards, words):
-    """Apply `CARD[.PORT] [KEY=VALUE...]` and return the state of that target."""
-    card, _, port = words[0].partition(".")
+def control(cards, name, settings):
+    """Change the target `CARD[.PORT]`, and return its state."""
+    card, _, port = name.partition(".")
     target = cards[int(card)].ports[int(port)] if port else cards[int(card)]
-    for word in words[1:]:
-        key, _, text = word.partition("=")
-        if key not in target.SETTABLE:
-            raise ValueError(f"cannot set {key!r}; choose from {', '.join(target.SETTABLE)}")
-        is_id = key.endswith("_id")
-        value = int(text.replace("-", ""), 16) if is_id else int(text, 0)
-        if not 0 <= value < 1 << (128 if is_id else 64):
-            raise ValueError(f"{word} is out of range")
-        setattr(target, key, value)
+    for key, text in settings.items():
+        if key.endswith("_id"):
+            pci.change(target, key, int(text.replace("-", ""), 16), bits=128)
+        else:
+            pci.change(target, key, int(text, 0), bits=64)
     return {
         key: f"{value:032x}" if key.endswith("_id") else value
-        for key, value in vars(target).items()
-        if not key.startswith("_") and key != "ports"
+        for key, value in pci.state(target).items()
+        if key != "ports"
     }
-
-
-# QEMU's multi-process protocol: a (command, body size) header, then the body.
-MESSAGE = struct.Struct("=i4xQ")
-SYNC_MEMORY, REPLY, CONFIG_WRITE, CONFIG_READ, BAR_WRITE, BAR_READ, SET_IRQFD, RESET = range(8)
-
-
-def serve(card, sock):
-    """Answer QEMU's accesses to `card` until it hangs up."""
-    stream = sock.makefile("rb")
-    reply = MESSAGE.pack(REPLY, 8)
-    try:
-        while len(head := stream.read(MESSAGE.size)) == MESSAGE.size:
-            command, length = MESSAGE.unpack(head)
-            body = stream.read(length)
-            result = 0
-            if command in (SYNC_MEMORY, SET_IRQFD):  # no DMA, no interrupts, no reply
-                continue
-            if command in (CONFIG_READ, CONFIG_WRITE):
-                offset, value, size = struct.unpack_from("=IIi", body)
-                if command == CONFIG_READ:
-                    result = card.config_read(offset, size)
-                else:
-                    card.config_write(offset, size, value)
-            elif command in (BAR_READ, BAR_WRITE):
-                address, value, size = struct.unpack_from("=QQI", body)
-                if command == BAR_READ:
-                    result = card.mmio_read(address, size)
-                else:
-                    card.mmio_write(address, size, value)
-            sock.sendall(reply + struct.pack("=Q", result))
-    except ConnectionError:
-        pass
