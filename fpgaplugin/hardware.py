@@ -51,6 +51,7 @@ class Reason(StrEnum):
     FACTORY_IMAGE = "factory-image", Kind.UNREADY
     INCOMPLETE = "incomplete", Kind.UNREADY
     NO_NODE = "no-node", Kind.UNREADY
+    NO_VFIO = "no-vfio", Kind.UNREADY
     CONFLICT = "conflict", Kind.UNREADY
     STALE_PATH = "stale-path", Kind.UNREADY
 
@@ -125,6 +126,12 @@ class Port:
     #: Known to have no function loaded, as opposed to one that cannot be read.
     empty: bool = False
     fault: Fault | None = None
+    #: It can be programmed, but never shows its function, which the card's other ports lead to.
+    opaque: bool = False
+    #: For one of those, which is a PCI function under VFIO: where it is on the card, as ``pf0vf1``.
+    place: str | None = None
+    #: Shared by ports that can only be handed out together.
+    group: str | None = None
 
     @property
     def key(self) -> str:
@@ -211,6 +218,12 @@ class Card:
     #: The addresses of its PCI functions that are neither ``pci`` nor a port's, such as an Alveo's
     #: management function.
     functions: tuple[str, ...] = ()
+    #: The addresses of PCI functions that would be its ports if they were under VFIO.
+    spare_functions: tuple[str, ...] = ()
+    #: The addresses of PCI functions that would be its ports if no custom rule had them.
+    lent_functions: tuple[str, ...] = ()
+    #: What limits its use without making it unhealthy.
+    remarks: tuple[Fault, ...] = ()
     #: Those of the configured rules that are for this card.
     sensor_rules: tuple[SensorRule, ...] = ()
 

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from attrs import evolve
+
 from fpgaplugin.bitstreams.errors import ProgrammingError
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.drivers import DRIVERS
@@ -59,7 +61,16 @@ class History:
         with self._locked():
             record = self._ports.load().records.get(port.key, {})
         current = record.get("state") == "loaded" and record.get("binding") == _binding(port.path)
-        return record if current and record.get("function") == port.function_id else {}
+        agrees = port.opaque or record.get("function") == port.function_id
+        return record if current and agrees else {}
+
+    def recall(self, port: Port) -> Port:
+        """Give a port that never shows its function the one that we last loaded, if we did."""
+        return (
+            evolve(port, function_id=text(self.loaded_on(port), "function"))
+            if port.opaque
+            else port
+        )
 
     def forget(self, port: Port) -> None:
         if self.loaded_on(port):

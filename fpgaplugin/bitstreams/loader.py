@@ -8,7 +8,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -43,11 +43,25 @@ def through_driver(dev_root: Path) -> OpenEngine:
     return lambda card, region: _programming(card).open(dev_root, card, region)
 
 
-def disturbed_ports(inventory: Inventory, card: Card, ports: Iterable[Port]) -> set[str]:
+def slots_of(card: Card, ports: Collection[Port]) -> list[Port]:
+    """The ports to program for these. A function under VFIO is programmed through its card's."""
+    keys = {port.key for port in ports if not port.place}
+    return [port for port in card.ports if port.key in keys] or [p for p in card.ports if p.opaque]
+
+
+def disturbed_ports(inventory: Inventory, card: Card, ports: Collection[Port]) -> set[str]:
     """The keys of these ports and of the card's virtual functions, which go down with them."""
     children = (other for other in inventory.values() if other.parent == card.id)
     virtual = [port for port in card.ports if port.pci and port.pci.address != card.id]
-    return {port.key for port in (*ports, *virtual, *(p for c in children for p in c.ports))}
+    return {
+        port.key
+        for port in (
+            *ports,
+            *slots_of(card, ports),
+            *virtual,
+            *(p for c in children for p in c.ports),
+        )
+    }
 
 
 def read_port(card: Card, port: Port) -> Port:
@@ -93,7 +107,9 @@ class Loader:
             yield LockedCard(
                 card=card,
                 region=evolve(card.region, interface_id=interface),
-                ports=tuple(read_port(card, port) for port in ports),
+                ports=tuple(
+                    self._history.recall(read_port(card, p)) for p in slots_of(card, ports)
+                ),
                 engine=engine,
             )
 
@@ -104,7 +120,9 @@ class Loader:
             port
             for port in locked.ports
             if port.function_id != image.header.function_id
-            or (shared_id and self._history.loaded_on(port).get("sha256") != sha256)
+            or (
+                (shared_id or port.opaque) and self._history.loaded_on(port).get("sha256") != sha256
+            )
         ]
 
     def check_fit(self, locked: LockedCard, image: Image) -> None:
@@ -133,7 +151,9 @@ class Loader:
         self.check(locked, image, ports)
         confirm()  # before the ports are so much as opened, since closing one resets it
         with self._payloads.of(image) as payload, ExitStack() as held:
-            for port in ports:
+            functions = {p.group: p for p in locked.card.ports if p.place and p.group}
+            # Functions first, since closing a port resets the design behind them.
+            for port in (*functions.values(), *ports):
                 held.enter_context(locked.engine.hold(port))
             for port in ports:
                 with self._turn_for(image):
@@ -188,5 +208,5 @@ def _read_back(card: Card, port: Port, image: Image) -> None:
         loaded = read_port(card, port).function_id
     except ProgrammingError as error:
         raise Rejected(f"afterwards, {error}") from None
-    if loaded != image.header.function_id:
+    if not port.opaque and loaded != image.header.function_id:
         raise Rejected(f"afterwards its function was {loaded}, not {image.header.function_id}")

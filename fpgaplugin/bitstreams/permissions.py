@@ -53,6 +53,17 @@ class Permissions:
                 "ask for a function, or have that rule give a function ID"
             )
 
+    def check_unknown(self, port: Port, interface_id: str | None) -> None:
+        """Nothing says what is loaded, so no barred function may be one that could be."""
+        for key in sorted(self.barred):
+            images = self.index.matching(key).values()
+            if not images or any(image.header.interface_id == interface_id for image in images):
+                raise ProgrammingError(
+                    f"cannot tell whether the function on {port.name} is {quoted(key)}, which is "
+                    f"not allowed in namespace {self.namespace}, since this card does not show it; "
+                    "ask for a function, or have one loaded with `fpgaplugin program`"
+                )
+
     def _keys_of(self, function_id: str, *, generic: bool) -> frozenset[str]:
         headers = (image.header for image in self.index.matching(function_id).values())
         return frozenset(key for h in headers if generic or not h.generic_id for key in h.keys)

@@ -177,24 +177,31 @@ class Programmer:
         permissions = Permissions(namespace, barred, index)
         if not is_programmable(card):
             now = [read_port(card, port) for port in ports]
-            if not self._will_do(now, function, permissions):
+            if not self._will_do(card, now, function, permissions):
                 raise ProgrammingError(
                     f"{quoted(function or '')} cannot be loaded on {card.id}: {UNPROGRAMMABLE}"
                 )
             return
         with self._loader.lock(card, ports) as locked:
-            if not self._will_do(locked.ports, function, permissions):
+            if not self._will_do(card, locked.ports, function, permissions):
                 assert function is not None
                 image = index.find(function, locked.region.interface_id)
                 permissions.check_image(image)
                 lacking = self._loader.lacking(locked, image, shared_id=index.shares_its_id(image))
+                if lacking and all(port.place for port in ports):
+                    raise ProgrammingError(
+                        f"{quoted(function)} cannot be loaded through {ports[0].name}, which is "
+                        f"only one function of {card.id}; use a region"
+                    )
                 if lacking:
                     self._loader.load(locked, image, lacking, partial(confirm, lacking))
             if config.mode is Mode.REGION_DEVEL:  # the workload can load what it likes, unseen
                 for port in ports:
                     self._history.forget(read_port(card, port))
 
-    def _will_do(self, ports: Sequence[Port], asked: str | None, permissions: Permissions) -> bool:
+    def _will_do(
+        self, card: Card, ports: Sequence[Port], asked: str | None, permissions: Permissions
+    ) -> bool:
         """Whether no image is needed: nothing was asked for, or an ID that the ports all have."""
         function_id = asked and parse_id(asked)
         if asked is not None and not (
@@ -202,6 +209,8 @@ class Programmer:
         ):
             return False
         for port in ports if permissions.barred else ():
+            if port.opaque and port.function_id is None:
+                permissions.check_unknown(port, card.region.interface_id if card.region else None)
             permissions.check_loaded(port, texts(self._history.loaded_on(port), "keys"))
         return True
 

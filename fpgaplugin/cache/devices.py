@@ -108,6 +108,34 @@ def _port_device(card: Card, port: Port, policy: Policy) -> Device:
     )
 
 
+def _function_devices(card: Card, slot: Port, policy: Policy) -> Iterator[Device]:
+    """What af mode makes of a card whose functions are under VFIO: a device per IOMMU group."""
+    groups: dict[str, list[Port]] = {}
+    for port in card.ports:
+        if port.place:
+            groups.setdefault(port.group or port.key, []).append(port)
+    above = _first(card.fault, *(port.fault for port in card.ports if port.opaque))
+    unnamed = card.region.fault if card.region else None
+    for ports in groups.values():
+        device, first = _device(card, tuple(ports)), ports[0]
+        interface_id, place = device.interface_id, first.place
+        yield evolve(
+            device,
+            id=first.name,
+            key=first.key,
+            pci=first.pci,
+            resource=interface_id
+            and place
+            and naming.place_resource(policy.naming, interface_id, place),
+            fault=_first(above, unnamed, *(port.fault for port in ports), device.fault),
+        )
+    if not groups:  # so that `list` has a row in which to say why
+        lent = Fault(Reason.EMPTY, "custom-cards rules offer its functions", cure="none is needed")
+        bare = Fault(Reason.NO_VFIO, "it has no further PCI function that could go under vfio-pci")
+        fault = _first(above, lent if card.lent_functions else None, *card.remarks, bare)
+        yield evolve(_device(card, (slot,)), id=slot.name, key=slot.key, fault=fault)
+
+
 def _region_device(card: Card, policy: Policy) -> Device:
     device = _device(card, card.ports, manages=policy.mode is Mode.REGION_DEVEL)
     if card.region is None:
@@ -117,6 +145,11 @@ def _region_device(card: Card, policy: Policy) -> Device:
     busy = Reason.PROGRAMMING if card.region.interface_id else None
     found = card.region.fault, *(port.fault for port in card.ports)
     faults = [fault for fault in found if fault and fault.reason is not busy]
+    if card.lent_functions:
+        detail = (
+            f"a custom-cards rule offers {card.lent_functions[0]}, which its holder could reset"
+        )
+        faults.append(Fault(Reason.CONFLICT, detail, cure="remove the rule, or use --mode af"))
     interface_id = card.region.interface_id if card.ports else None
     return evolve(
         device,
@@ -139,6 +172,9 @@ def uncurated(card: Card, policy: Policy) -> Iterator[Device]:
     elif policy.mode is not Mode.AF:
         yield _region_device(card, policy)
     elif card.ports:
-        yield from (_port_device(card, port, policy) for port in card.ports)
+        plain = (port for port in card.ports if not port.opaque and not port.place)
+        yield from (_port_device(card, port, policy) for port in plain)
+        if slot := next((port for port in card.ports if port.opaque), None):
+            yield from _function_devices(card, slot, policy)
     else:
         yield _device(card, ())  # so that `list` has a row in which to say why

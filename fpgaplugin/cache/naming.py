@@ -27,6 +27,12 @@ def function_resource(naming: Naming, function_id: str, interface_id: str | None
     return f"fpga.intel.com/af-{interface_id[:3]}.{function_id[:3]}.{both}"
 
 
+def place_resource(naming: Naming, interface_id: str, place: str) -> str:
+    """For a function whose ID cannot be read, which is known by where it is in a shell."""
+    prefix = "intel.com/fpga" if naming is Naming.ID else "fpga.intel.com/af"
+    return f"{prefix}-{interface_id}-{place}"
+
+
 def region_resource(naming: Naming, interface_id: str) -> str:
     prefix = "intel.com/fpga" if naming is Naming.ID else "fpga.intel.com/region"
     return f"{prefix}-{interface_id}"

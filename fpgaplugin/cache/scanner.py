@@ -57,7 +57,8 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
 
 def _words(card: Card) -> set[str]:
     nodes = {node.name.rpartition("/")[2] for part in card.parts for node in part.nodes}
-    return {card.id, *(part.name for part in card.parts), *nodes}
+    functions = *card.spare_functions, *card.lent_functions
+    return {card.id, *(part.name for part in card.parts), *nodes, *functions}
 
 
 def _is_sound(card: Card) -> bool:

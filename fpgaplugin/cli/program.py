@@ -13,7 +13,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from fpgaplugin.bitstreams import ProgrammingError, disturbed_ports
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
-from fpgaplugin.bitstreams.loader import Loader, is_programmable
+from fpgaplugin.bitstreams.loader import Loader, is_programmable, slots_of
 from fpgaplugin.bitstreams.store import SUFFIXES
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options
@@ -32,10 +32,11 @@ def _find_port(node: Survey, name: str) -> tuple[Card, Port]:
             if name in (port.name, port.key, claimed_name(port.key)):
                 return card, port
     named = node.inventory.get(node.find_card(name))
-    if named is None or len(named.ports) != 1:
-        names = ", ".join(port.name for port in named.ports) if named else ""
+    slots = slots_of(named, named.ports) if named else []
+    if named is None or len(slots) != 1:
+        names = ", ".join(port.name for port in slots)
         raise ConfigError(f"{quoted(name)} is not one port; choose from: {names or 'none'}")
-    return named, named.ports[0]
+    return named, slots[0]
 
 
 def _find_image(config: Config, wanted: str, interface_id: str | None) -> tuple[Image, bool]:

@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from fpgaplugin.cache import Alias, CardRule
+from fpgaplugin.cache import Alias, CardRule, SensorRule
 from fpgaplugin.config import values
 from fpgaplugin.config.given import Value
 
@@ -55,6 +55,26 @@ def custom_cards(given: Value) -> tuple[CardRule, ...]:
             subsystem_vendor=numbers.get("subsystem-vendor"),
             subsystem_device=numbers.get("subsystem-device"),
             model=fields["model"].parse(values.words) if "model" in fields else None,
+        )
+        found.append(rule)
+    return tuple(found)
+
+
+def sensors(given: Value) -> tuple[SensorRule, ...]:
+    found = []
+    for item in given.items():
+        fields = item.fields(["sensor", "cards", "exclude", "limit"], required=["sensor"])
+        exclude = "exclude" in fields and fields["exclude"].parse(values.boolean)
+        if exclude == ("limit" in fields):
+            raise item.error("a sensor rule needs either `exclude: true` or a limit, and not both")
+        cards = fields["cards"].parse_each(values.words) if "cards" in fields else ()
+        if not cards and "cards" in item.keys:
+            raise item.error("cards is empty; name some, or leave the key out to mean every card")
+        rule = SensorRule(
+            sensor=fields["sensor"].parse(values.words),
+            cards=cards,
+            exclude=exclude,
+            limit=None if exclude else fields["limit"].parse(values.celsius),
         )
         found.append(rule)
     return tuple(found)

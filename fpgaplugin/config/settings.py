@@ -7,7 +7,17 @@ from typing import Any, Literal
 
 from attrs import field, fields, frozen
 
-from fpgaplugin.cache import Alias, CardRule, DeviceCache, Discovery, Mode, Naming, Observer, Policy
+from fpgaplugin.cache import (
+    Alias,
+    CardRule,
+    DeviceCache,
+    Discovery,
+    Mode,
+    Naming,
+    Observer,
+    Policy,
+    SensorRule,
+)
 from fpgaplugin.config import rules, values
 from fpgaplugin.config.given import Value
 from fpgaplugin.config.rules import FunctionRule
@@ -143,6 +153,7 @@ class Config:
 
     aliases: tuple[Alias, ...] = _rules(rules.aliases)
     custom_cards: tuple[CardRule, ...] = _rules(rules.custom_cards)
+    sensors: tuple[SensorRule, ...] = _rules(rules.sensors)
     links: tuple[tuple[str, str], ...] = _rules(rules.links)
     functions: tuple[FunctionRule, ...] = _rules(rules.functions)
 
@@ -164,6 +175,7 @@ class Config:
             dev_root=self.dev_root,
             custom_cards=self.custom_cards,
             temperature_limit=self.temperature_limit,
+            sensors=self.sensors,
         )
 
     @property

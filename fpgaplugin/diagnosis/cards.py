@@ -13,7 +13,9 @@ from fpgaplugin.cache import (
     PciFunction,
     Policy,
     Quantity,
+    Reading,
     Reason,
+    SetAside,
 )
 from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Config
@@ -24,6 +26,14 @@ from fpgaplugin.drivers import candidates
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.text import quoted
 
+_UNITS = {
+    Quantity.TEMPERATURE: "°C",
+    Quantity.POWER: "W",
+    Quantity.VOLTAGE: "V",
+    Quantity.CURRENT: "A",
+    Quantity.ENERGY: "J",
+    Quantity.FAN: "rpm",
+}
 _LINK = {
     Quantity.LINK_SPEED: lambda value: f"{value / 1e9:g} GT/s",
     Quantity.LINK_WIDTH: lambda value: f"x{value:g}",
@@ -51,9 +61,39 @@ def _of_devices(node: Survey, card: Card, devices: list[Device]) -> Iterator[Fin
 def _overlooked(card: Card, devices: list[Device]) -> Iterator[Finding]:
     """Faults of a card's parts that cost no device in this mode."""
     reported = {device.fault for device in devices}
-    for part in () if card.fault else card.parts:
-        if part.fault and part.fault not in reported:
-            yield evolve(of_fault(card.id, part.fault), severity=Severity.NOTE)
+    for fault in () if card.fault else (*(part.fault for part in card.parts), *card.remarks):
+        if fault and fault not in reported:
+            yield evolve(of_fault(card.id, fault), severity=Severity.NOTE)
+
+
+def _of_set_aside(card: Card, value: SetAside) -> Finding:
+    sensor = f"the {value.quantity} {quoted(value.sensor)} of {value.source}"
+    if value.by_rule:
+        return Finding(Severity.NOTE, card.id, "excluded-sensor", f"{sensor}: {value.why}")
+    shown = "" if value.value is None else f" {value.value:.10g} {_UNITS.get(value.quantity, '')}"
+    what = f"its {value.limit} limit" if value.limit else "its reading"
+    cause = f"{sensor}: {what}{shown.rstrip()} is set aside, since {value.why}"
+    fix = "none is needed; a sensors rule can exclude the sensor"
+    if value.limit and value.quantity is Quantity.TEMPERATURE:
+        fix = "to guard it at the right temperature, give it a limit in a sensors rule"
+    return Finding(Severity.NOTE, card.id, "implausible-sensor", cause, fix)
+
+
+def _of_sensor_rules(node: Survey, config: Config) -> Iterator[Finding]:
+    used = set()
+    for card in node.inventory.values():
+        taken = node.readings.get(card.id, CardReadings())
+        sensors: list[Reading | SetAside] = [*taken.readings, *taken.set_aside]
+        for rule in card.sensor_rules:
+            if not taken.complete or any(
+                rule.covers(s.quantity, s.source, s.sensor) for s in sensors
+            ):
+                used.add(rule)
+    for rule in config.sensors:
+        if rule not in used:
+            cause = f"the sensors rule for {quoted(rule.sensor)} matches no sensor"
+            fix = "compare it with the sensor and card labels in /metrics, and correct or remove it"
+            yield Finding(Severity.NOTE, NODE, "unmatched-pattern", cause, fix)
 
 
 async def _of_link(node: Survey, card: Card, function: PciFunction) -> Finding | None:
@@ -100,7 +140,11 @@ def _slot(address: str) -> str:
 
 
 def _unclaimed(node: Survey, found: list[Candidate]) -> list[Candidate]:
-    claimed = {address for card in node.inventory.values() for address in card.addresses}
+    claimed = {
+        address
+        for card in node.inventory.values()
+        for address in (*card.addresses, *card.spare_functions, *card.lent_functions)
+    }
     slots = set(map(_slot, claimed))
     return [
         candidate
@@ -141,6 +185,8 @@ async def examine_cards(node: Survey, config: Config) -> list[Finding]:
         findings += _of_devices(node, card, devices)
         if not all(device.fault and device.fault.reason.is_by_operator for device in devices):
             findings += [*_overlooked(card, devices), *await _of_links(node, card)]
+            set_aside = node.readings.get(card.id, CardReadings()).set_aside
+            findings += (_of_set_aside(card, value) for value in set_aside)
     found = await find_candidates(config.discovery)
     unclaimed = _unclaimed(node, found)
     findings += [_of_unclaimed(node, config.policy, candidate) for candidate in unclaimed]
@@ -150,4 +196,4 @@ async def examine_cards(node: Survey, config: Config) -> list[Finding]:
         cause = "no PCI function looks like an FPGA"
         fix = "if lspci shows yours, check --sysfs-root, or add a custom-cards rule for its IDs"
         findings.append(Finding(Severity.PROBLEM, NODE, "no-cards", cause, fix))
-    return [*findings, *_of_config(node, config, found)]
+    return [*findings, *_of_config(node, config, found), *_of_sensor_rules(node, config)]

@@ -86,6 +86,8 @@ async def record(discovery: Discovery) -> list[Entry]:
     parts = [part for card in cards for part in card.parts]
     folders = {card.path for card in cards} | {part.path for part in parts}
     folders |= {candidate.pci.path for candidate in await find_candidates(discovery)}
+    others = (name for card in cards for name in (*card.spare_functions, *card.lent_functions))
+    folders |= {f"{root}/bus/pci/devices/{address}" for address in others}
     tops = {pci.enclosing(folder) or folder for folder in map(os.path.realpath, folders)}
     tops = {top for top in tops if top.startswith(f"{root}/")}
 

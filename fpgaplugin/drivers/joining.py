@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from attrs import evolve
 
 from fpgaplugin.drivers.driver import Driver
-from fpgaplugin.hardware import Card, Fault, Reason
+from fpgaplugin.hardware import Card, Fault, Port, Reason
 
 
 def _merged(members: Sequence[Card], driver: Driver) -> Card:
@@ -24,6 +24,7 @@ def _merged(members: Sequence[Card], driver: Driver) -> Card:
         fault=next(faults, objection),
         functions=tuple(address for member in members for address in member.functions),
         sensor_rules=tuple(dict.fromkeys(r for member in members for r in member.sensor_rules)),
+        remarks=tuple(remark for member in members for remark in member.remarks),
         parent=next(filter(None, (member.parent for member in members)), None),
     )
 
@@ -34,13 +35,35 @@ def _adopt(cards: dict[str, Card], child: Card) -> None:
         waiting = Fault(Reason.INCOMPLETE, f"its card, {child.parent}, has not been read")
         cards[child.id] = evolve(child, fault=child.fault or waiting)
     elif child.whole:
-        if parent.fault and not child.fault:
-            detail = f"on its card, {parent.id}: {parent.fault.detail}"
-            cards[child.id] = evolve(child, fault=evolve(parent.fault, detail=detail))
+        # A function works without its slot's driver, but not while the slot is disabled.
+        slots = filter(None, (port.fault for port in parent.ports if port.opaque))
+        fault = parent.fault or next((f for f in slots if f.reason is not Reason.INCOMPLETE), None)
+        if fault and not child.fault:
+            detail = f"on its card, {parent.id}: {fault.detail}"
+            cards[child.id] = evolve(child, fault=evolve(fault, detail=detail))
     else:
         del cards[child.id]
         ports = tuple(evolve(port, fault=child.fault or port.fault) for port in child.ports)
         cards[parent.id] = evolve(parent, ports=parent.ports + ports)
+
+
+def _keep_groups_whole(cards: dict[str, Card]) -> None:
+    """Withhold a port whose group is another card's too, or two holders would have one node."""
+    sharers: dict[str | None, set[str]] = {}
+    for card in cards.values():
+        for group in filter(None, (card.group, *(port.group for port in card.ports))):
+            sharers.setdefault(group, set()).add(card.id)
+
+    def judged(port: Port, card: Card) -> Port:
+        if port.fault or not (others := sharers.get(port.group, set()) - {card.id}):
+            return port
+        detail = f"{port.name} is in one IOMMU group with {min(others)}"
+        cure = "unbind one of them from vfio-pci, or move the card to a slot that has ACS"
+        return evolve(port, fault=Fault(Reason.CONFLICT, detail, cure=cure))
+
+    for card_id in {card_id for ids in sharers.values() if len(ids) > 1 for card_id in ids}:
+        card = cards[card_id]
+        cards[card_id] = evolve(card, ports=tuple(judged(port, card) for port in card.ports))
 
 
 def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str, Card]:
@@ -58,4 +81,5 @@ def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str
         cards.setdefault(card.id, card)
     for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
         _adopt(cards, child)
+    _keep_groups_whole(cards)
     return cards

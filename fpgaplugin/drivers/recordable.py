@@ -25,7 +25,7 @@ _ANY_CARD = Recordable(
         # Any device, for the name of its node.
         r"[^/]+": r"dev|uevent",
     },
-    links=(rf"{sysfs.PCI_ADDRESS.pattern}/(driver|physfn|iommu_group)",),
+    links=(rf"{sysfs.PCI_ADDRESS.pattern}/(driver|physfn|virtfn\d+|iommu_group)",),
     sensors=(r"hwmon\d+/[^/]+",),
 )
 _ALL = (_ANY_CARD, *(driver.recordable for driver in DRIVERS))

@@ -31,6 +31,7 @@ _POSSIBLE = {
     Quantity.CURRENT: (-500, 500),
     Quantity.ENERGY: (0, 1e12),
     Quantity.FAN: (0, 60_000),
+    Quantity.THROTTLE: (0, 1),
     Quantity.LINK_SPEED: (1e9, 256e9),
     Quantity.LINK_WIDTH: (1, 32),
 }

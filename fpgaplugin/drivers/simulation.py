@@ -30,6 +30,8 @@ class Link:
 @frozen
 class DeviceNode:
     minor: int
+    #: Other cards have it too, so it stays when this one goes.
+    shared: bool = False
 
 
 @frozen

@@ -51,6 +51,10 @@ def _fault(driver: str, fault: str | None) -> str | None:
     return fault
 
 
+def _is_shared(content: Content) -> bool:
+    return isinstance(content, DeviceNode) and content.shared
+
+
 class SimulatedNode:
     """All state is in the folder, so several processes can change one node.
 
@@ -192,11 +196,13 @@ class SimulatedNode:
         elif before:
             (self._records / str(before.slot)).unlink()
         # The card leaves its class before its nodes go, so that their events find it gone.
-        gone = [path for path in reversed(old) if path not in new]
+        gone = [path for path in reversed(old) if path not in new and not _is_shared(old[path])]
         for path in sorted(gone, key=lambda path: not isinstance(old[path], Link)):
             self._remove(path)
         for path, content in new.items():
-            if old.get(path) != content:
+            if old.get(path) != content and not (
+                _is_shared(content) and (self.root / path).exists()
+            ):
                 self._put(self.root / path, content)
 
     def _remove(self, path: str) -> None:

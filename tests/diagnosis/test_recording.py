@@ -46,7 +46,7 @@ async def test_a_snapshot_says_what_the_node_says(root, node, config, driver):
     faults = DRIVERS[driver].faults
     cards = [node.plug(driver, fault=fault) for fault in (None, *sorted(faults - {"hung"}))]
     for mode in (Mode.AF, Mode.REGION_DEVEL):
-        assert len(await replayed(root, config(mode=mode))) == len(cards)
+        assert {device["card"] for device in await replayed(root, config(mode=mode))} == {*cards}
 
 
 async def test_a_tree_that_was_copied_from_sysfs_can_be_recorded(root, node, config):

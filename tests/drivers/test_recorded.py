@@ -50,6 +50,8 @@ EXPECTED = {
         OTHER_REGION | {None: {"dfl-fme.0": "incomplete"}},
     ),
     "dfl-port-only": (ports(None), {None: {"0000:01:00.0": "no-region"}}),
+    "synthetic-d5005": ({AF3: {"dfl-port.0": None}}, regions(None)),
+    "synthetic-n6001": ({None: {"dfl-port.0": "no-vfio"}}, regions(None)),
     "synthetic-mixed": (
         U55C | {AF0: {"intel-fpga-port.0": None}},
         U55C | {REGION: {"intel-fpga-fme.0": None}},

@@ -14,27 +14,36 @@ from fpgaplugin.drivers.driver import Driver
 from fpgaplugin.drivers.linux import hwmon, pci, sysfs, vfio
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.sensors import Sensor
-from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Quantity, Reason
+from fpgaplugin.hardware import Card, Fault, PciFunction, Port, Quantity, Reason
+from fpgaplugin.text import quoted
 
 _DEVNAME = re.compile(r"^DEVNAME=(.+?)\r?$", re.MULTILINE)
 _NODE_PART = re.compile(r"\w[\w.:+@-]*", re.ASCII)
 
 
-def _driver_nodes(probe: Probe, path: str) -> Iterator[Node]:
-    """The nodes of the devices that a driver has made beneath a function."""
+def _node_names(path: str) -> Iterator[str]:
+    """Of the devices that a driver has made beneath a function."""
     for folder in sysfs.descend(path):
         uevent = sysfs.read(f"{folder}/uevent")
         if isinstance(uevent, str) and (found := _DEVNAME.search(uevent)):
-            name = found[1]
+            yield found[1]
         elif os.path.isfile(f"{folder}/dev"):
-            name = os.path.basename(folder).replace("!", "/")
-        else:
-            continue
-        if all(map(_NODE_PART.fullmatch, name.split("/"))):  # so it stays below /dev
-            yield probe.node(name)
+            yield os.path.basename(folder).replace("!", "/")
 
 
-def _read_port(probe: Probe, function: PciFunction, driver: str | None) -> tuple[Port, str | None]:
+def _is_plain(node: str) -> bool:
+    """Whether it stays below /dev, and is safe in a grant."""
+    return all(map(_NODE_PART.fullmatch, node.split("/")))
+
+
+def _left_out(node: str) -> Fault:
+    detail = f"its node {quoted(node)} is left out of grants, since that is no plain path"
+    return Fault(Reason.NO_NODE, detail, cure="have its driver give the node a plainer name")
+
+
+def _read_port(
+    probe: Probe, function: PciFunction, driver: str | None, names: list[str]
+) -> tuple[Port, str | None]:
     """A function's nodes, and the IOMMU group that they stand for if it is under VFIO."""
     port = pci.as_port(function)
     if driver is None:
@@ -43,7 +52,7 @@ def _read_port(probe: Probe, function: PciFunction, driver: str | None) -> tuple
         return evolve(port, fault=unbound), None
     if vfio.is_driver(driver):
         return vfio.read_port(probe, port)
-    nodes = sorted(set(_driver_nodes(probe, port.path)), key=lambda n: sysfs.natural(n.name))
+    nodes = [probe.node(name) for name in names if _is_plain(name)]
     bare = Fault(
         Reason.NO_NODE,
         f"{driver} has made no device node beneath {port.name}",
@@ -67,7 +76,8 @@ class Custom(Driver):
         if any(driver in other.kernel_drivers for other in self._built_in):
             return None
         function = pci.read(path)
-        port, group = _read_port(probe, function, driver)
+        names = sorted(set(_node_names(path)), key=sysfs.natural)
+        port, group = _read_port(probe, function, driver, names)
         return Card(
             id=function.address,
             driver=self.name,
@@ -82,6 +92,7 @@ class Custom(Driver):
             driver_version=sysfs.label(f"{path}/driver/module/version"),
             parent=next(filter(None, (other.card_of(path) for other in self._built_in)), None),
             group=group,
+            remarks=tuple(_left_out(name) for name in names if not _is_plain(name)),
         )
 
     def thermometers(self, discovery: Discovery, card: Card) -> Iterator[Sensor]:

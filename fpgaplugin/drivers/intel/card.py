@@ -116,6 +116,10 @@ class IntelDriver(Driver):
         """The card's own account of its latest programming, if that failed and sysfs tells."""
         return None
 
+    def manager_fault(self, fme: str) -> Fault | None:
+        """Whether the FME has a port disabled, for ports that cannot say so themselves."""
+        return None
+
     def sensors(self, card: Card, only: Quantity | None = None) -> Iterator[Sensor]:
         return hwmon.beneath(card.path, only)
 
@@ -187,7 +191,10 @@ class IntelDriver(Driver):
         physfn = f"{function}/physfn"
         physical = sysfs.follow(physfn) if os.path.islink(physfn) else function
         for path in (physical[:-1] + "0", physical):
-            if sysfs.link_name(f"{path}/driver") == self.pci_driver and self._has_card(path):
+            # A copied tree has no links to drivers.
+            if sysfs.link_name(f"{path}/driver") in (self.pci_driver, None) and self._has_card(
+                path
+            ):
                 return os.path.basename(path)
         return None
 
@@ -195,20 +202,27 @@ class IntelDriver(Driver):
         return self.sensors(card, Quantity.TEMPERATURE)
 
     def readings(self, card: Card) -> Iterator[Reading | Sensor]:
-        for port in card.ports:
+        slots = [port for port in card.ports if port.place is None]
+        for port in slots:
             yield from _error_bits(port.name, "port_errors", f"{port.path}/errors/errors")
             state = sysfs.number(f"{port.path}/power_state", 16)
-            if state is not None and state in _THROTTLE:
-                yield Reading(Quantity.THROTTLE, port.name, "power_state", _THROTTLE[state])
+            if state is not None:  # one that is not known is above 1, and so is set aside
+                ratio = _THROTTLE.get(state, state)
+                yield Reading(Quantity.THROTTLE, port.name, "power_state", ratio)
         yield from self.sensors(card)
         if card.region is None:
             return
         registers = {name: name for name in ("catfatal_errors", "nonfatal_errors")}
         # Asked afresh, since programming may have begun after the last poll.
-        if all(sysfs.read(f"{port.path}/afu_id") != errno.EBUSY for port in card.ports):
+        if not any(self._is_disabled(port, card.region) for port in slots):
             registers |= self.locked_registers
         for name, path in registers.items():
             yield from _error_bits(card.region.name, name, f"{card.region.path}/errors/{path}")
+
+    def _is_disabled(self, port: Port, region: Region) -> bool:
+        if port.opaque:
+            return self.manager_fault(region.path) is not None
+        return sysfs.read(f"{port.path}/afu_id") == errno.EBUSY
 
     def model(self, function: PciFunction) -> str | None:
         return models.model(function)

@@ -7,17 +7,21 @@ https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-platform-dfl-port
 import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from fpgaplugin.drivers.driver import Recordable
-from fpgaplugin.drivers.intel import models
+from fpgaplugin.drivers.intel import models, ofs
 from fpgaplugin.drivers.intel.card import IntelDriver, interpret_id, recordable_files
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Probe
 from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.hardware import Card, Fault, PciFunction, Port, Quantity, Reason
+
+if TYPE_CHECKING:
+    from fpgaplugin.drivers.simulation import Simulation
 
 _REGION = re.compile(r"region\d+")
 _FME_REGION = re.compile(r"dfl-fme-region\.\d+")
@@ -65,6 +69,7 @@ class Dfl(IntelDriver):
         | {
             r"dfl-fme-region\.\d+/fpga_region/region\d+": r"compat_id",
             r"fpga_manager/fpga\d+": r"state|status",
+            sysfs.PCI_ADDRESS.pattern: r"sriov_totalvfs",
         },
         links=(r"dfl-(port|fme)\.\d+/driver", r"[^/]+\.\d/fpga_region/region\d+/device"),
         elsewhere=("module/dfl_pci/version",),
@@ -78,6 +83,9 @@ class Dfl(IntelDriver):
         if not (card.region or card.ports or card.fault):
             probe.watch_for(lambda: sorted(sysfs.listing(path)))
             return None
+        if card.region and ofs.is_ofs(card):
+            fme = card.region.path
+            card = ofs.complete(probe, card, probe.watch_for(lambda: self.manager_fault(fme)))
         busy = [port for port in card.ports if _is_busy(port)]
         if busy and card.region and (failure := self.programming_failure(card.region.path)):
             detail = f"the card's latest programming failed ({failure}); rebind the PCI driver"
@@ -115,6 +123,13 @@ class Dfl(IntelDriver):
                 return sysfs.as_label(causes) or state
         return None
 
+    def manager_fault(self, fme: str) -> Fault | None:
+        # Its states from "write init" on, failed ones included, are those of a disabled port.
+        states = (sysfs.label(f"{manager}/state") or "" for manager in _managers(fme))
+        if any(state.startswith("write") for state in states):
+            return Fault(Reason.PROGRAMMING, "it is being programmed")
+        return None
+
     def notice_stuck_ports(self, card: Card) -> Card:
         """Find ports whose failure a later programming has hidden."""
         details = {
@@ -123,6 +138,11 @@ class Dfl(IntelDriver):
             if card.region and _is_busy(port) and _is_left_disabled(port, card.region.path)
         }
         return self._stuck(card, details)
+
+    def simulations(self) -> "Mapping[str, Simulation]":
+        from fpgaplugin.drivers.intel.simulated_ofs import N6001
+
+        return {**super().simulations(), "ofs": N6001}
 
     def binding(self, function: PciFunction) -> str | None:
         if not models.is_known(function):

@@ -58,6 +58,8 @@ def sections(file: IO[bytes], *names: str) -> dict[str, IO[bytes]]:
         strings = headers[elf["e_shstrndx"]]["sh_offset"]
     except (ELFError, LookupError, OverflowError, TypeError, ValueError, OSError):
         raise ValueError("its ELF headers are truncated or damaged") from None
+    if elf["e_shnum"] > _SECTION_LIMIT:
+        raise ValueError(f"it has more than the limit of {_SECTION_LIMIT} ELF sections")
 
     found: dict[str, IO[bytes]] = {}
     for header in headers:

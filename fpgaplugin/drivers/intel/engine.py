@@ -12,7 +12,7 @@ from pathlib import Path
 from attrs import evolve, frozen
 
 from fpgaplugin.drivers.intel.card import IntelDriver, interpret_id
-from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.linux import sysfs, vfio
 from fpgaplugin.drivers.operations import Aftermath, Engine, ProgrammingError, Rejected, in_use
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
@@ -49,7 +49,12 @@ def _opened(dev_root: Path, part: Port | Region, flags: int = 0) -> Iterator[int
 
 def _check_identity(part: Port | Region, node: os.stat_result) -> None:
     """A rescan can give a node's name to another card. The sysfs path has the PCI address in it."""
-    if sysfs.read(f"{part.path}/dev") != f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}":
+    if isinstance(part, Port) and part.place:
+        is_its_own = vfio.group_of(part.path) == part.group
+    else:
+        number = f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}"
+        is_its_own = sysfs.read(f"{part.path}/dev") == number
+    if not is_its_own:
         raise ProgrammingError(
             f"the node {part.name} is not this card's, most likely because of a rescan; try again"
         )
@@ -63,7 +68,8 @@ class _DriverEngine:
     node: int
 
     def hold(self, port: Port) -> AbstractContextManager[object]:
-        # The driver itself would program a port that is in use.
+        # The driver itself would program a port that is in use. A VFIO group's node can be open
+        # only once, and opening it does nothing to its functions.
         return _opened(self.dev_root, port, os.O_EXCL)
 
     def program(self, port: Port, payload: memoryview) -> None:
@@ -108,8 +114,18 @@ class FmeProgramming:
             raise ProgrammingError(f"{region.name} cannot be used: {interface.detail}")
         return interface
 
+    def _opaque_fault(self, port: str, fme: str) -> Fault | None:
+        if not os.path.lexists(f"{port}/id"):
+            return Fault(Reason.INCOMPLETE, "its driver is not bound")
+        return self.driver.manager_fault(fme)
+
     def read_port(self, card: Card, port: Port) -> Port:
-        loaded = interpret_id("afu_id", sysfs.read(f"{port.path}/afu_id"))
+        if port.place:
+            return port
+        if port.opaque and card.region:
+            loaded = self._opaque_fault(port.path, card.region.path) or "0"
+        else:
+            loaded = interpret_id("afu_id", sysfs.read(f"{port.path}/afu_id"))
         if not isinstance(loaded, Fault):
             return evolve(port, function_id=loaded if int(loaded, 16) else None, fault=None)
         if loaded.reason is not Reason.PROGRAMMING:
@@ -125,6 +141,6 @@ class FmeProgramming:
         if not self.driver.port_name.fullmatch(os.path.basename(port)):
             return None
         loaded = sysfs.read(f"{port}/afu_id")
-        if loaded == errno.EBUSY:
+        if loaded == errno.EBUSY or (loaded == errno.ENOENT and self.driver.manager_fault(region)):
             return Aftermath(busy=True, failure=self.driver.programming_failure(region))
         return Aftermath(function_id=loaded if isinstance(loaded, str) else None)

@@ -32,6 +32,10 @@ def is_known(function: PciFunction) -> bool:
     return (function.vendor_id, function.device_id) in _MODELS
 
 
+def predates_ofs(function: PciFunction) -> bool:
+    return function.vendor_id == INTEL and _MODELS.get((INTEL, function.device_id), _OFS) != _OFS
+
+
 def model(function: PciFunction) -> str | None:
     name = _MODELS.get((function.vendor_id, function.device_id))
     if name == _OFS and sysfs.number(f"{function.path}/subsystem_vendor", 16) == INTEL:

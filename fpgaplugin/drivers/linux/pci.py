@@ -71,9 +71,7 @@ def _speed(path: str) -> float | None:
 
 
 def _width(path: str) -> float | None:
-    # A dead card reads 63 or 255, and a virtual function 0.
-    lanes = sysfs.number(path)
-    return lanes if lanes and 0 < lanes <= 32 else None
+    return sysfs.number(path) or None  # a virtual function has no link, and reads 0
 
 
 def readings(function: PciFunction) -> Iterator[Reading]:

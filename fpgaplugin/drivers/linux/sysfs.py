@@ -61,7 +61,7 @@ def as_label(attribute: Attribute) -> str | None:
     """Return free text, such as a serial number, in a form that is safe to show."""
     if isinstance(attribute, int):
         return None
-    return printable(attribute[:_LABEL_LIMIT]) or None
+    return printable(attribute[:_LABEL_LIMIT] + "..." * (len(attribute) > _LABEL_LIMIT)) or None
 
 
 def number(path: str, base: int = 10) -> int | None:

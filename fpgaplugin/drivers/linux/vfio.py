@@ -14,6 +14,7 @@ from fpgaplugin.hardware import Fault, Node, Port, Reason
 
 # vfio-pci, or a vendor's variant of it.
 _DRIVER = re.compile(r"(.+[-_])?vfio[-_]pci")
+_GROUP = "iommu-"
 # The kernel lets a group be used while these drivers have other members of it.
 _HARMLESS_DRIVERS = (None, "pci-stub", "pcieport")
 
@@ -33,19 +34,24 @@ def _foreign_member(function: str) -> Fault | None:
     return None
 
 
+def group_of(function: str) -> str | None:
+    number = sysfs.link_name(f"{function}/iommu_group")
+    return f"{_GROUP}{number}" if number and number.isdecimal() else None
+
+
 def _nodes(probe: Probe, group: str) -> tuple[Node, ...]:
-    unprotected = f"vfio/noiommu-{group}"
+    number = group.removeprefix(_GROUP)
+    unprotected = f"vfio/noiommu-{number}"
     found = os.path.exists(probe.discovery.dev_root / unprotected)
-    name = unprotected if found else f"vfio/{group}"
+    name = unprotected if found else f"vfio/{number}"
     return probe.node(name), probe.node("vfio/vfio", shared=True)
 
 
 def read_port(probe: Probe, port: Port) -> tuple[Port, str | None]:
     """Give a function its nodes. They open its whole IOMMU group, which is returned too."""
-    group = sysfs.link_name(f"{port.path}/iommu_group")
-    if group is None or not group.isdecimal():
+    if (group := group_of(port.path)) is None:
         cure = "turn the IOMMU on, in the BIOS and on the kernel's command line"
         fault = Fault(Reason.NO_NODE, f"{port.name} has no IOMMU group", cure=cure)
         return evolve(port, fault=fault), None
-    port = evolve(port, nodes=_nodes(probe, group), fault=_foreign_member(port.path))
-    return port, f"iommu-{group}"
+    conflict = probe.watch_for(lambda: _foreign_member(port.path))
+    return evolve(port, nodes=_nodes(probe, group), fault=conflict), group

@@ -232,7 +232,8 @@ class PreStart:
 
 def _leads_to(hold: Hold, card: Card) -> bool:
     """Without CDI a container gets its nodes by name, whichever card has those names by now."""
-    needed = {node.name for port in card.ports if port.key in hold.ports for node in port.nodes}
+    nodes = (node for port in card.ports if port.key in hold.ports for node in port.nodes)
+    needed = {node.name for node in nodes if not node.shared}
     present = {node.name for part in card.parts for node in part.nodes}
     return not hold.nodes or needed <= hold.nodes <= present
 
