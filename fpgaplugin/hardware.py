@@ -151,6 +151,8 @@ class Region:
     #: The static shell, which decides what bitstreams fit.
     interface_id: str | None = None
     fault: Fault | None = None
+    #: The design is part of the shell, and no bitstream can be loaded.
+    fixed: bool = False
 
 
 class Quantity(StrEnum):

@@ -26,11 +26,12 @@ from fpgaplugin.hardware import Card, Port, Region
 
 log = logging.getLogger(__name__)
 
-UNPROGRAMMABLE = "it has no management engine that takes bitstreams"
+UNPROGRAMMABLE = "it has no management engine, or its shell has no partial reconfiguration"
 
 
 def is_programmable(card: Card) -> bool:
-    return card.region is not None and drivers.driver_of(card).programming() is not None
+    reloadable = card.region is not None and not card.region.fixed
+    return reloadable and drivers.driver_of(card).programming() is not None
 
 
 def _programming(card: Card) -> Programming:

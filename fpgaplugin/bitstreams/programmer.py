@@ -209,7 +209,7 @@ class Programmer:
         ):
             return False
         for port in ports if permissions.barred else ():
-            if port.opaque and port.function_id is None:
+            if port.opaque and port.function_id is None and is_programmable(card):
                 permissions.check_unknown(port, card.region.interface_id if card.region else None)
             permissions.check_loaded(port, texts(self._history.loaded_on(port), "keys"))
         return True

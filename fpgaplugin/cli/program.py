@@ -13,7 +13,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from fpgaplugin.bitstreams import ProgrammingError, disturbed_ports
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
-from fpgaplugin.bitstreams.loader import Loader, is_programmable, slots_of
+from fpgaplugin.bitstreams.loader import UNPROGRAMMABLE, Loader, is_programmable, slots_of
 from fpgaplugin.bitstreams.store import SUFFIXES
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options
@@ -43,7 +43,7 @@ def _find_image(config: Config, wanted: str, interface_id: str | None) -> tuple[
     """The image, and whether others share its function ID."""
     if os.sep in wanted or wanted.lower().endswith(SUFFIXES) or os.path.isfile(wanted):
         image = Image(Path(wanted))
-        return image, image.header.format == "aocx"
+        return image, image.header.generic_id
     index = store_of(config).index()
     image = index.find(wanted, interface_id)
     return image, index.shares_its_id(image)
@@ -92,7 +92,7 @@ def _program(config: Config, device: str, wanted: str, *, dry_run: bool, again: 
     node = asyncio.run(survey(config))
     card, port = _find_port(node, device)
     if card.region is None or not is_programmable(card):
-        raise ProgrammingError(f"{card.id} cannot be programmed: it has no Intel FME")
+        raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
     image, shared_id = _find_image(config, wanted, card.region.interface_id)
     size = image.contents.payload_size
     _refuse_if_held(config, node, card, port)

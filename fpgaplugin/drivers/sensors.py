@@ -38,9 +38,9 @@ _POSSIBLE = {
 # In °C. Cards are sold for air as warm as the first, and no part is rated past the others.
 _LOWEST_LIMIT, _HIGHEST_DIE_LIMIT, _HIGHEST_LIMIT = 45, 125, 175
 _UPPER_LIMITS = ("max", "crit", "emergency")
-_DIE = re.compile(r"^fpga|\bdie\b", re.IGNORECASE)
+_DIE = re.compile(r"^fpga|\b(die|package|core \d+)\b", re.IGNORECASE)
 _REGULATOR = re.compile(r"\bvr\b|volt|vcc|\dv", re.IGNORECASE)
-_WHOLE_CARD = re.compile(r"\b(board|card|total)\b", re.IGNORECASE)
+_WHOLE = re.compile(r"\b(board|card|package|total)\b", re.IGNORECASE)
 
 
 @frozen
@@ -98,10 +98,10 @@ def _is_possible(quantity: Quantity, value: float) -> bool:
 def _doubt_of_value(quantity: Quantity, name: str, value: float) -> str | None:
     if not _is_possible(quantity, value):
         return "no card can measure that"
-    if quantity is Quantity.TEMPERATURE and -1 <= value <= 0:
-        return "a sensor that is absent or does not answer reads that"
-    if quantity is Quantity.POWER and value < 1 and _WHOLE_CARD.search(name):
-        return "no card runs on so little"
+    if quantity is Quantity.TEMPERATURE and -1 <= value < 1:
+        return "a sensor that is absent, or counts in the wrong unit, reads that"
+    if quantity is Quantity.POWER and value < 1 and _WHOLE.search(name):
+        return "no card or processor runs on so little"
     return None
 
 
@@ -112,7 +112,7 @@ def _doubt_of_limit(quantity: Quantity, limit: str, bound: float, is_die: bool) 
         if bound < _LOWEST_LIMIT:
             return "a card at rest is warmer than that"
         if bound > (_HIGHEST_DIE_LIMIT if is_die else _HIGHEST_LIMIT):
-            return "the part would not survive that"
+            return "no such part is rated for that"
     return None
 
 

@@ -79,6 +79,20 @@ def test_a_port_with_no_driver_is_still_told_apart(tree):
     assert "dfl_afu" in device.fault.cure
 
 
+def test_a_shell_without_partial_reconfiguration_is_named_after_its_build(tree):
+    tree.bind(2)
+    fme = tree.path("dfl-fme.0")
+    (fme / "bitstream_id").write_text("0x5010102c0000abc\n")
+    shutil.rmtree(fme / "dfl-fme-region.1")
+    assert summary(tree.look().offer) == {None: {address(2): "incomplete"}}  # a module is missing
+
+    shutil.rmtree(fme / "dfl-fme-mgr.0")
+    name = "intel.com/fpga-000000000000000005010102c0000abc"
+    assert summary(tree.look().offer) == {f"{name}-pf2": {address(2): None}}
+    assert summary(tree.look(mode="region").offer) == {name: {"dfl-fme.0": None}}
+    assert "no partial reconfiguration" in tree.run("program", CARD, "nlb3").stderr
+
+
 def test_an_older_card_without_afu_id_is_not_taken_for_one(root, node):
     node.plug()
     attribute(node, "afu_id").unlink()

@@ -60,7 +60,7 @@ def test_heat(d5005, channel, files, hot):
 @pytest.mark.parametrize(
     ("file", "value", "limit"),
     [
-        *(("temp5_input", n, None) for n in (0, -1, -273_000, WRAPPED, "hot")),
+        *(("temp5_input", n, None) for n in (0, -1, 32, -273_000, WRAPPED, "hot")),
         ("in5_input", 65_535, None),
         ("curr5_input", 2**32 - 1, None),
         ("power5_input", 65_535_000_000, None),
@@ -78,6 +78,23 @@ def test_every_quantity_is_judged(d5005, file, value, limit):
     after, (set_aside,) = taken(d5005.look())
     assert (none, set_aside.limit, len(after)) == ([], limit, len(before))
     assert sum(len(r.limits) for r in before) - sum(len(r.limits) for r in after) == bool(limit)
+
+
+@pytest.mark.parametrize(
+    ("label", "hot"),
+    [
+        ("FPGA E-Tile Temperature [Remote]", True),
+        ("CPU Package Temperature", True),
+        ("CPU Core 3 Temperature", True),
+        ("FPGA Core Voltage VR Temperature", False),
+        ("Board Top Near FPGA Temperature", False),
+    ],
+)
+def test_only_a_die_gets_a_limit_in_place_of_its_own(d5005, label, hot):
+    write(
+        d5005.path("hwmon4"), {"temp5_label": label, "temp5_input": "101000", "temp5_crit": "1500"}
+    )
+    assert is_hot(d5005) == hot
 
 
 def test_frost_is_believed(d5005):

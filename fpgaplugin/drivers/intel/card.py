@@ -112,6 +112,10 @@ class IntelDriver(Driver):
     def read_interface(self, probe: Probe, fme: str) -> str | Fault:
         """Given an FME's folder, its interface ID or what is wrong with it."""
 
+    def fixed_shell(self, fme: str) -> int | None:
+        """The ``bitstream_id`` of a shell that was built without partial reconfiguration."""
+        return None
+
     def programming_failure(self, fme: str) -> str | None:
         """The card's own account of its latest programming, if that failed and sysfs tells."""
         return None
@@ -140,6 +144,10 @@ class IntelDriver(Driver):
         name = os.path.basename(path)
         region = Region(name=name, path=path, nodes=(probe.node(name),))
         interface = self.read_interface(probe, path)
+        if isinstance(interface, Fault) and (build := self.fixed_shell(path)) is not None:
+            # It has no interface, so the number of its build stands in for one.
+            digits = _ALL_ONES if build == (1 << 64) - 1 else f"{build:032x}"
+            region, interface = evolve(region, fixed=True), interpret_id("bitstream_id", digits)
         if interface == _NOTHING:
             interface = Fault(Reason.BAD_ID, f"{name}'s interface ID is all zeros")
         if isinstance(interface, Fault):

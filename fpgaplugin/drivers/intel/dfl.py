@@ -110,6 +110,12 @@ class Dfl(IntelDriver):
             "dfl_fme_mgr, dfl_fme_br and dfl_fme_region are not loaded",
         )
 
+    def fixed_shell(self, fme: str) -> int | None:
+        # A bound FME that can program has these devices, whether or not their modules are loaded.
+        if sysfs.matching(fme, _FME_MANAGER) or sysfs.matching(fme, _FME_REGION):
+            return None
+        return sysfs.number(f"{fme}/bitstream_id", 16)
+
     def sensors(self, card: Card, only: Quantity | None = None) -> Iterator[Sensor]:
         for sensor in super().sensors(card, only):
             yield evolve(sensor, on_die=True) if sensor.source == "dfl_fme_thermal" else sensor
