@@ -45,6 +45,8 @@ class _Entry:
     reading: bool = False
     seen: bool = False
     hung: bool = False
+    #: The rules by which it was last read.
+    discovery: Discovery | None = None
 
 
 def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look | None:
@@ -241,6 +243,14 @@ class Scanner:
         outline = drivers.outline(self.discovery, entry.folder, entry.name)
         return self._tracker.observe_failure(entry, fault, outline)
 
+    def _unsure(self, entry: _Entry, probe: Probe) -> set[str]:
+        """A hot sensor that has gone has not cooled, unless new rules are why it is not read."""
+        before = self._tracker.card(entry)
+        fault = before.fault if before and probe.discovery == entry.discovery else None
+        if fault and fault.reason is Reason.OVERHEATED and fault.evidence:
+            return probe.not_ruled_out | ({fault.evidence} - probe.thermometers)
+        return probe.not_ruled_out
+
     def _finish(self, entry: _Entry, read: Read[_Look | None]) -> bool:
         entry.reading, was_hung, entry.hung = False, entry.hung, False
         if was_hung:  # what it read before it blocked is too old to trust
@@ -263,7 +273,8 @@ class Scanner:
         # Any part of a card that is not whole may be the next to change.
         entry.seen, entry.probe = True, read.result.probe if sound else None
         self._index(entry, frozenset({entry.name, *(_words(card) if card else ())}))
-        changed = self._tracker.observe(entry, card, read.result.probe.not_ruled_out)
+        changed = self._tracker.observe(entry, card, self._unsure(entry, read.result.probe))
+        entry.discovery = read.result.probe.discovery
         judged = self._tracker.card(entry)
         if judged and any(p.fault and p.fault.reason is Reason.PROGRAMMING for p in judged.ports):
             self._busy[entry] = time.monotonic() + _BUSY_RETRY

@@ -62,6 +62,8 @@ class Probe:
         self.discovery = discovery
         #: The ``evidence`` of faults that the card may have, since it could not be believed.
         self.not_ruled_out: set[str] = set()
+        #: The ``evidence`` of each temperature that the card has now, judged or not.
+        self.thermometers: set[str] = set()
         self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
         self._conditions: list[Callable[[], bool]] = []
 

@@ -145,6 +145,11 @@ class _Limits:
         return min((b for b in others if b is not None and b <= _HIGHEST_LIMIT), default=None)
 
 
+def _evidence(sensor: Sensor) -> tuple[str, str]:
+    """Of being over its own limit, and of being over another."""
+    return f"{sensor.source}/{sensor.name}/crit", f"{sensor.source}/{sensor.name}/input"
+
+
 def _watch_temperature(probe: Probe, sensor: Sensor, rule: SensorRule | None) -> Fault | None:
     limits = _Limits.of(sensor.quantity, {} if rule else sensor.read_limits(), sensor.is_die)
     own = rule.limit if rule else limits.critical(sensor.is_die)
@@ -165,7 +170,7 @@ def _watch_temperature(probe: Probe, sensor: Sensor, rule: SensorRule | None) ->
         return None if (value := degrees(attribute)) is None else value >= limit
 
     attribute = probe.watch_text(sensor.path, is_hot) if bounds else sysfs.read(sensor.path)
-    by_its_own, by_another = (f"{sensor.source}/{sensor.name}/{by}" for by in ("crit", "input"))
+    by_its_own, by_another = _evidence(sensor)
     value = degrees(attribute)
     # No answer is no fault in itself: a board may list sensors that are not fitted.
     if value is None:
@@ -182,6 +187,7 @@ def _watch_temperature(probe: Probe, sensor: Sensor, rule: SensorRule | None) ->
 def watch_temperatures(probe: Probe, card: Card, thermometers: Iterable[Sensor]) -> Fault | None:
     """Judge each against the lower of its own critical limit and the configured one."""
     for sensor in thermometers:
+        probe.thermometers.update(_evidence(sensor))
         rule = _rule_for(card, sensor.quantity, sensor.source, sensor.name)
         if not (rule and rule.exclude) and (fault := _watch_temperature(probe, sensor, rule)):
             return fault

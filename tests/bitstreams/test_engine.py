@@ -66,3 +66,14 @@ async def test_a_node_that_is_another_cards_is_left_alone(node):
     Path(card.ports[1].path, "dev").write_text("240:1\n")
     with pytest.raises(ProgrammingError, match=r"dfl-port\.1 is not this card's"):
         program(node, card)
+
+
+async def test_a_function_whose_group_has_changed_is_left_alone(node):
+    address = node.plug("ofs")
+    card = (await scan(Discovery(sysfs_root=node.sysfs, dev_root=node.dev))).inventory[address]
+    Path(card.region.path, "dev").write_text("0:0\n")
+    first, second = card.ports[1:3]
+    with through_driver(node.dev)(card, card.region) as engine, engine.hold(first):
+        Path(first.path, "iommu_group").replace(Path(second.path, "iommu_group"))
+        with pytest.raises(ProgrammingError, match="is not this card's"), engine.hold(second):
+            pass

@@ -60,6 +60,7 @@ def test_a_name_cannot_act_on_a_terminal():
         (with_metadata(json.dumps({"afu-image": []}).encode()), "exactly one function"),
         (gbs("f" * 32, "dead"), "no valid accelerator-type-uuid"),
         (elf({".text": b"code"}), "not an AOCX"),
+        pytest.param(elf({f".s{n}": b"" for n in range(1100)}), "limit of 1024", id="sections"),
         (aocx()[:-10], "truncated or damaged"),
         (aocx(packed=b"not gzip"), "compressed GBS is damaged"),
         (aocx(packed=gzip.compress(GBS)[:-4]), "compressed GBS is damaged"),

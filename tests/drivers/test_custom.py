@@ -153,3 +153,9 @@ def test_the_sensors_of_a_groups_functions_stay_apart(root):
         "0000:3b:00.1 hwmon": 1,
         "0000:3b:00.2 hwmon": 2,
     }
+
+
+def test_a_node_that_is_left_out_is_remarked_on(root):
+    xdma(root, files={"xdma/odd/uevent": "DEVNAME=odd name"})
+    (card,) = survey(root, XDMA).inventory.values()
+    assert [("'odd name' is left out" in remark.detail) for remark in card.remarks] == [True]

@@ -97,6 +97,12 @@ def test_only_a_die_gets_a_limit_in_place_of_its_own(d5005, label, hot):
     assert is_hot(d5005) == hot
 
 
+def test_a_link_or_a_power_state_that_cannot_be_is_reported(d5005):
+    write(d5005.path(CARD), {"current_link_width": "63\n"})
+    d5005.set("power_state", "0xf")
+    assert [value.sensor for value in taken(d5005.look())[1]] == ["link_width", "power_state"]
+
+
 def test_frost_is_believed(d5005):
     d5005.set(f"{INLET}_input", -5000)
     assert -5 in [reading.value for reading in taken(d5005.look())[0]]
@@ -129,7 +135,8 @@ async def test_serving_an_n6001(root):
 
 
 @pytest.mark.parametrize(
-    ("file", "nonsense"), [("input", WRAPPED), ("input", 0), ("input", "!EIO"), ("crit", 17_500)]
+    ("file", "nonsense"),
+    [("input", WRAPPED), ("input", 0), ("input", "!EIO"), ("crit", 17_500), ("input", None)],
 )
 async def test_nonsense_does_not_clear_a_hot_card(root, d5005, file, nonsense):
     async with StandInKubelet.running(root) as kubelet, d5005.serve() as daemon:
@@ -137,14 +144,18 @@ async def test_nonsense_does_not_clear_a_hot_card(root, d5005, file, nonsense):
         d5005.set(f"{INLET}_input", 120_000)
         await kubelet.until(lambda: kubelet.view == {AF3: {"dfl-port.0": "Unhealthy"}})
 
-        d5005.set(f"{INLET}_{file}", nonsense)
+        chip = d5005.path("hwmon4")
+        if nonsense is None:
+            (chip / f"{INLET}_{file}").unlink()
+        else:
+            d5005.set(f"{INLET}_{file}", nonsense)
         for function in ("1" * 32, "2" * 32):  # the second shows a read that began after this
             d5005.set("afu_id", function)
             await kubelet.until(lambda f=function: f"intel.com/fpga-{f}" in kubelet.view)
         assert [*kubelet.view.values()] == [{"dfl-port.0": "Unhealthy"}]
         await until_metric(daemon, "device_healthy", 0, reason="overheated")
 
-        d5005.set(f"{INLET}_input", 30_000)
+        write(chip, {f"{INLET}_input": "30000"})
         await kubelet.until(lambda: [*kubelet.view.values()] == [{"dfl-port.0": "Healthy"}])
 
 

@@ -50,15 +50,16 @@ def sections(file: IO[bytes], *names: str) -> dict[str, IO[bytes]]:
     size = file.seek(0, io.SEEK_END)
     try:
         elf = ELFFile(file)
-        # Only the headers: the library's section objects read as much as a file tells them to.
-        headers = [
-            struct_parse(elf.structs.Elf_Shdr, file, elf["e_shoff"] + n * elf["e_shentsize"])
-            for n in range(min(elf["e_shnum"], _SECTION_LIMIT))
-        ]
-        strings = headers[elf["e_shstrndx"]]["sh_offset"]
+        if (count := elf["e_shnum"]) <= _SECTION_LIMIT:
+            # Only the headers: the library's section objects read as much as a file tells them to.
+            headers = [
+                struct_parse(elf.structs.Elf_Shdr, file, elf["e_shoff"] + n * elf["e_shentsize"])
+                for n in range(count)
+            ]
+            strings = headers[elf["e_shstrndx"]]["sh_offset"]
     except (ELFError, LookupError, OverflowError, TypeError, ValueError, OSError):
         raise ValueError("its ELF headers are truncated or damaged") from None
-    if elf["e_shnum"] > _SECTION_LIMIT:
+    if count > _SECTION_LIMIT:
         raise ValueError(f"it has more than the limit of {_SECTION_LIMIT} ELF sections")
 
     found: dict[str, IO[bytes]] = {}
