@@ -8,9 +8,9 @@ import sys
 import time
 from itertools import combinations
 
-from fpgaplugin.allocation.closest import closest
 from fpgaplugin.cache import Device, PciFunction
 from fpgaplugin.drivers.simulation import SimulatedCard
+from fpgaplugin.node.placement.closest import closest
 
 BUDGET_MS = 10
 DEVICES = 256

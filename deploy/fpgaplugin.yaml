@@ -133,6 +133,8 @@ spec:
             - name: config
               mountPath: /etc/fpgaplugin
               readOnly: true
+            - name: run
+              mountPath: /run/fpgaplugin
             - name: dev
               mountPath: "/host/dev"
               readOnly: true
@@ -169,6 +171,8 @@ spec:
         - name: config
           configMap:
             name: fpgaplugin
+        - name: run # for the control socket
+          emptyDir: {}
         - name: dev
           hostPath:
             path: "/dev"

@@ -3,19 +3,23 @@
 import asyncio
 import logging
 import os
+import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from watchdog import events
 from watchdog.observers.inotify import InotifyObserver
 
-from fpgaplugin.tasks import Nudge, call_from_thread
+from fpgaplugin.tasks import Nudge, call_from_thread, in_thread
 
 log = logging.getLogger(__name__)
 
 # An unmounted or renamed folder sends no event, so its identity is checked this often.
 _VERIFY_INTERVAL = 10.0
 _RETRY_INTERVAL = 0.5
+_STOP_PATIENCE = 1.0
 
 _ENTRY_EVENTS: list[type[events.FileSystemEvent]] = [
     events.FileCreatedEvent,
@@ -34,7 +38,8 @@ class FolderWatch(events.FileSystemEventHandler):
     ``changed(None)`` means that anything may have changed: the watch has just begun, events were
     lost, or there is no watch and this is the twice-a-second stand-in for one.
     A file whose name passes ``closes`` is also reported when it is closed after writing, or with
-    ``reads`` after any use.
+    ``reads`` after any use. A folder that ``may_hang``, as on a network mount, is only ever touched
+    from threads.
     """
 
     def __init__(
@@ -44,7 +49,9 @@ class FolderWatch(events.FileSystemEventHandler):
         *,
         closes: Callable[[str], object] | None = None,
         reads: bool = False,
+        may_hang: bool = False,
     ) -> None:
+        self._may_hang = may_hang
         self._folder = folder
         self._changed = changed
         self._closes = closes
@@ -59,23 +66,49 @@ class FolderWatch(events.FileSystemEventHandler):
         self.active = False
         self._path = ""
         self._identity: tuple[int, int] | None = None
-        self._warned = False
+        self._warned = self._deleted = False
+        self._changing = threading.Lock()
 
     async def run(self) -> None:
         # One observer throughout: each that fails to start a watch keeps its inotify instance.
         self._observer.start()
         try:
             while True:
-                if self._identity != _identity(self._folder):
-                    self._stop()
-                if not self.active:
-                    self._start()
+                deleted, self._deleted = self._deleted, False
+                renew = partial(self._renew, deleted)
+                if await in_thread(renew) if self._may_hang else renew():
                     self._changed(None)
                 await self._gone.wait(_VERIFY_INTERVAL if self.active else _RETRY_INTERVAL)
         finally:
             self.active = False
+            await self._stop()
+
+    async def _stop(self) -> None:
+        if not self._may_hang:
+            self._close()
+            return
+        with suppress(TimeoutError):  # it has to wait for a watch that hangs as it starts
+            async with asyncio.timeout(_STOP_PATIENCE):
+                await in_thread(self._close)
+
+    def _close(self) -> None:
+        with self._changing:
             self._observer.stop()
             self._observer.join()
+            self.active = False
+
+    def _renew(self, deleted: bool) -> bool:
+        """Return whether the folder has gone unwatched for a time."""
+        # A new folder may get a deleted one's inode, so comparing identities would not notice.
+        stale = deleted or self._identity != _identity(self._folder)
+        with self._changing:
+            if self.active and not stale:
+                return False
+            self._observer.unschedule_all()
+            self.active = False
+            if self._observer.is_alive():
+                self._start()
+        return True
 
     def _start(self) -> None:
         self._identity = _identity(self._folder)
@@ -91,14 +124,8 @@ class FolderWatch(events.FileSystemEventHandler):
         else:
             self.active = True
 
-    def _stop(self) -> None:
-        self._observer.unschedule_all()
-        self.active = False
-
     def _folder_deleted(self) -> None:
-        # A new folder may get the old one's inode, so comparing identities would not notice.
-        self._identity = None
-        self._stop()
+        self._deleted, self.active = True, False
         self._gone()
 
     def dispatch(self, event: events.FileSystemEvent) -> None:

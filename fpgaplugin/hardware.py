@@ -63,6 +63,7 @@ class Reason(StrEnum):
     IGNORED = "ignored", Kind.WITHHELD
     CORDONED = "cordoned", Kind.WITHHELD
     HELD = "held", Kind.WITHHELD
+    UNVERIFIED = "unverified", Kind.WITHHELD, True
     NO_REGION = "no-region", Kind.WITHHELD, True
     NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
 
@@ -233,6 +234,12 @@ class Card:
     def parts(self) -> tuple[Port | Region, ...]:
         """All that has a name and nodes of its own."""
         return (*self.ports, self.region) if self.region else self.ports
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether no read of it has got as far as its ports, so that it may have any."""
+        failed = self.fault is not None and self.fault.reason in (Reason.HUNG, Reason.UNREADABLE)
+        return failed and not self.ports
 
     @property
     def addresses(self) -> tuple[str, ...]:

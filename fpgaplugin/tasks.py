@@ -1,7 +1,9 @@
 """Small asyncio building blocks that the cache and the front ends share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
 
@@ -96,6 +98,21 @@ async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
             raise outcome
         results.append(outcome)
     return results
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """For work that may never return. Unlike an executor's, its thread holds up no exit."""
+    outcome = Future[T]()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="blocking call", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 def call_from_thread(loop: asyncio.AbstractEventLoop, callback: Any, *args: object) -> None:

@@ -25,9 +25,13 @@ cdiDir: /var/run/cdi
 # Put IDs in quotes, as in device: "0x9038", or Helm would make numbers of them.
 config: {}
 
-# Where each node keeps its cordons, the cards it has seen and the bitstreams they rejected.
+# Where each node keeps its cordons and leases, the cards it has seen and the bitstreams they rejected.
 # "" keeps nothing.
 stateDir: /var/lib/fpgaplugin
+
+# The host's cgroups, mounted read-only, show a force-deleted pod that still runs, so that its card
+# is kept from the next pod. Use /sys/fs/cgroup, or under cgroup v1 /sys/fs/cgroup/pids.
+cgroupDir: ""
 
 programming:
   # A folder of bitstreams on each node. Naming one makes the pod privileged and adds `get` on

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from types import TracebackType
 from typing import Self
 
@@ -12,7 +12,7 @@ from attrs import evolve, field, frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache.diff import Diff, compare
-from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer
+from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer, unproven_ports
 from fpgaplugin.cache.policy import Policy
 from fpgaplugin.cache.scanner import HUNG_AFTER, Scanner
 from fpgaplugin.cache.tracker import Tracker
@@ -106,6 +106,10 @@ class DeviceCache:
         return self._policy
 
     @property
+    def restrictions(self) -> Restrictions:
+        return self._restrictions
+
+    @property
     def snapshot(self) -> Snapshot:
         return self._latest.value
 
@@ -150,6 +154,21 @@ class DeviceCache:
         finally:
             self._rereaders.remove(progress)
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether every card that was there at the start has been read, or is hung."""
+        return self._settled.is_set()
+
+    async def settle(self, patience: float = HUNG_AFTER) -> None:
+        """Wait for that. A first read that takes longer than ``patience`` counts as hung."""
+        while self._scanner and not self.is_settled:
+            if self._scanner.give_up(time.monotonic() - patience):
+                self._publish(drivers.join(self._tracker.cards()))
+                self._wake()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.1):
+                    await self._settled.wait()
+
     def set_policy(self, policy: Policy) -> None:
         self._policy = policy
         self._publish()
@@ -168,7 +187,7 @@ class DeviceCache:
         self._restrict(evolve(self._restrictions, holds=frozenset(holds)))
 
     def set_cordons(self, cordons: Mapping[str, str]) -> None:
-        """Make these cards Unhealthy; each card ID maps to the operator's reason."""
+        """Make these cards Unhealthy; each address or serial maps to the operator's reason."""
         self._restrict(evolve(self._restrictions, cordons=dict(cordons)))
 
     def set_embargo(self, fault: Fault | None) -> None:
@@ -186,7 +205,11 @@ class DeviceCache:
             self._publish()
 
     def _publish(self, inventory: Inventory | None = None, caused_at: float | None = None) -> None:
-        inventory = self.snapshot.inventory if inventory is None else inventory
+        if inventory is None:
+            inventory = self.snapshot.inventory
+        else:
+            busy = unproven_ports(self.snapshot.inventory, inventory, self._restrictions.unproven)
+            self._restrictions = evolve(self._restrictions, unproven=busy)
         offer = make_offer(inventory, self._policy, self._restrictions)
         snapshot = Snapshot(inventory, offer, caused_at or time.monotonic())
         if snapshot != self.snapshot:
@@ -208,13 +231,13 @@ class DeviceCache:
                 tasks.start("uevents", uevents.run())
                 tasks.start("dev watch", nodes.run())
                 tasks.start("scanner", self._scan(scanner, uevents, nodes))
-                await self._settle(_FIRST_PATIENCE)
+                await self._await_first_reads(_FIRST_PATIENCE)
                 yield
         finally:
             self._scanner = None
             scanner.close()
 
-    async def _settle(self, patience: float) -> None:
+    async def _await_first_reads(self, patience: float) -> None:
         """Wait for the first reads for as long as they keep finishing."""
         while not self._settled.is_set():
             before = self.snapshot

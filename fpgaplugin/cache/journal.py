@@ -1,7 +1,6 @@
 """Logs what happens to each device, so that the log grows with changes and not with time."""
 
 import logging
-from collections.abc import Callable
 
 from fpgaplugin.cache.device_cache import DeviceCache
 from fpgaplugin.cache.devices import Device
@@ -25,9 +24,7 @@ def _tell(device: Device) -> None:
         log.log(level, "%s is not offered (%s)", name, device.fault)
 
 
-async def keep_journal(
-    cache: DeviceCache, reword: Callable[[Device], Device] = lambda device: device
-) -> None:
+async def keep_journal(cache: DeviceCache) -> None:
     if not cache.snapshot.inventory:
         log.info("no FPGA under %s yet", cache.discovery.sysfs_root)
     before: dict[tuple[str, str], Device] = {}
@@ -42,7 +39,7 @@ async def keep_journal(
             if old is device:
                 continue
             if old is None or (old.resource, old.fault) != (device.resource, device.fault):
-                _tell(reword(device))
+                _tell(device)
         before = now
         known, unmatched = unmatched, unmatched_patterns(snapshot.inventory, cache.policy)
         for pattern in unmatched:

@@ -9,7 +9,7 @@ from attrs import evolve, field, frozen
 from fpgaplugin.cache.devices import Device
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.cache.policy import Policy, matches
-from fpgaplugin.cache.selection import devices_of, selection_terms
+from fpgaplugin.cache.selection import answers_to, devices_of, selection_terms
 from fpgaplugin.hardware import Card, Fault, Reason
 
 #: Every card found, offered or not, by its ID.
@@ -31,6 +31,13 @@ class Hold:
     #: The nodes that a restart of the container gets by name, whatever card has them by then.
     #: Empty for a CDI grant, which follows its ports instead.
     nodes: frozenset[str] = frozenset()
+    #: The IDs of other devices of the same holder, if their ports and nodes are among these.
+    kin: frozenset[str] = frozenset()
+    #: Whether its scheduler counts it as taken. If not, it is withheld under its own name too.
+    counted: bool = True
+    #: For the fault's detail: what kind of workload has it, and what that is waiting for.
+    holder: str = "a pod"
+    until: str | None = None
 
 
 @frozen(kw_only=True)
@@ -38,10 +45,12 @@ class Restrictions:
     """What keeps working devices from being handed out."""
 
     holds: frozenset[Hold] = frozenset()
-    #: The operator's reason for each cordoned card, by card ID.
+    #: The operator's reason for each cordoned card, by any of its addresses or its serial.
     cordons: Mapping[str, str] = field(factory=dict)
     #: Stops every device, for as long as no grant could be honoured.
     embargo: Fault | None = None
+    #: The ports that have been busy ever since they were first seen, by key. They may be stuck.
+    unproven: Mapping[str, Fault] = field(factory=dict)
 
 
 @frozen
@@ -87,34 +96,59 @@ class _Claims:
         named = ports_by_name(inventory) if holds else {}
         for hold in sorted(holds, key=lambda hold: (hold.resource, hold.device_id)):
             followed = frozenset() if hold.nodes else hold.ports
-            for key in named.get(hold.device_id, frozenset()) | followed:
+            # Once its scheduler has let go of its ID, that may name another holder's card.
+            by_id = named.get(hold.device_id, frozenset()) if hold.counted or not followed else ()
+            for key in followed.union(by_id):
                 self._by_port.setdefault(key, []).append(hold)
             for name in hold.nodes:
                 self._by_node.setdefault(name, []).append(hold)
 
     def objection_to(self, device: Device, policy: Policy) -> Fault | None:
-        own = (CLAIMED, claimed_name(device.key)) if policy.claims else (device.resource, device.id)
-        for node in device.nodes:
-            for hold in self._by_node.get(node.name, ()):
-                if hold.ports.isdisjoint(device.ports):
+        resource = CLAIMED if policy.claims else device.resource
+        name = claimed_name(device.key) if policy.claims else device.id
+        nodes = [node.name for node in device.nodes if not node.shared]
+        for node in nodes:
+            for hold in self._by_node.get(node, ()):
+                # One with no ports has yet to be tied to any, and is on whatever its nodes lead to.
+                if hold.ports.isdisjoint(device.ports) and (hold.ports or not hold.kin):
                     return Fault(
                         Reason.STALE_PATH,
-                        f"/dev/{node.name} was another card's when a pod got it as "
-                        f"{hold.device_id}; delete that pod, since a restart would open this card",
+                        f"/dev/{node} was another card's when {hold.holder} got it as "
+                        f"{hold.device_id}, and a restart would open this card; "
+                        f"{hold.until or 'delete that pod'}",
                     )
         holds = [hold for key in device.ports for hold in self._by_port.get(key, ())]
-        holds += (hold for node in device.nodes for hold in self._by_node.get(node.name, ()))
+        holds += (hold for node in nodes for hold in self._by_node.get(node, ()))
         for hold in holds:
-            if (hold.resource, hold.device_id) != own:
-                return Fault(Reason.HELD, f"a pod has it as {hold.device_id} of {hold.resource}")
+            is_own = hold.resource == resource and name in (hold.device_id, *hold.kin)
+            if not (is_own and hold.counted):
+                detail = f"{hold.holder} has it as {hold.device_id} of {hold.resource}"
+                return Fault(Reason.HELD, f"{detail}; {hold.until}" if hold.until else detail)
         return None
 
 
-def _cordon(card: Card, cordons: Mapping[str, str]) -> Fault | None:
-    for name in (card.id, card.parent, *(port.name for port in card.ports if card.whole)):
+def cordon_on(card: Card, cordons: Mapping[str, str]) -> Fault | None:
+    names = [*card.addresses, card.serial, card.parent]
+    if not card.ports:  # it may have had another ID, and cannot say which
+        names += (name for name in cordons if answers_to(card, name))
+    for name in names:
         if name is not None and name in cordons:
             return Fault(Reason.CORDONED, cordons[name] or "an operator took it out of service")
     return None
+
+
+def unproven_ports(
+    before: Inventory, after: Inventory, unproven: Mapping[str, Fault]
+) -> Mapping[str, Fault]:
+    """What :attr:`Restrictions.unproven` becomes with a new inventory."""
+    found = {}
+    for card in after.values():
+        for port in card.ports:
+            if port.fault and port.fault.reason is Reason.PROGRAMMING:
+                known = {p.key for p in before[card.id].ports} if card.id in before else ()
+                if port.key in unproven or port.key not in known:
+                    found[port.key] = port.fault
+    return found
 
 
 def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions) -> Offer:
@@ -124,16 +158,18 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
     resources: dict[str, dict[str, Device]] = {}
     withheld = []
     for card, device in found:
-        # A cordon outranks any fault, since a card being worked on should page nobody.
-        fault = (
-            _cordon(card, restrictions.cordons) if restrictions.cordons else None
-        ) or device.fault
+        fault = device.fault
+        if fault is None and restrictions.unproven:  # the region modes overlook other programming
+            fault = next(filter(None, map(restrictions.unproven.get, device.ports)), None)
         if fault is None and namesakes[device.id] > 1:
             fault = Fault(Reason.CONFLICT, f"more than one card claims the name {device.id}")
         if fault is None and restrictions.holds:
             fault = claims.objection_to(device, policy)
         fault = fault or restrictions.embargo
-        if fault is not device.fault:
+        # A cordon outranks any fault, since a card being worked on should page nobody.
+        if cordon := restrictions.cordons and cordon_on(card, restrictions.cordons):
+            device = evolve(device, fault=cordon, masked=fault)
+        elif fault is not device.fault:
             device = evolve(device, fault=fault)
         if device.resource is None:
             withheld.append(device)

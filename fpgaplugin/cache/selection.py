@@ -9,6 +9,15 @@ from fpgaplugin.hardware import Card, Fault, Reason
 from fpgaplugin.text import quoted
 
 
+def answers_to(card: Card, name: str) -> bool:
+    """Whether a stored address or serial is this card's."""
+    if name in card.addresses or name == card.serial:
+        return True
+    # On its factory image, or with no driver, a card shows only some of the functions in its slot.
+    slot = name.rpartition(".")[0]
+    return not card.ports and ":" in slot and slot == card.id.rpartition(".")[0]
+
+
 def selection_terms(card: Card, device: Device) -> list[str | None]:
     """Everything by which a pattern can pick this device."""
     ports = ports_of(device, card)

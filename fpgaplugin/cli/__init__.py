@@ -21,6 +21,7 @@ _COMMANDS = {
     "cordon": "maintenance",
     "uncordon": "maintenance",
     "drain": "maintenance",
+    "release": "maintenance",
     "forget": "maintenance",
     "bitstream": "bitstream",
     "program": "program",

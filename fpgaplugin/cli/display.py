@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fpgaplugin.allocation.grant import container_path
 from fpgaplugin.cache import Device, Fault
+from fpgaplugin.node.grant import container_path
 from fpgaplugin.text import printable
 
 
@@ -37,9 +37,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text | No
 def health(device: Device) -> Text:
     if device.fault is None:
         return Text("Healthy", "green")
+    reasons = ", ".join(fault.reason for fault in (device.fault, device.masked) if fault)
     if device.resource:
-        return Text(f"Unhealthy ({device.fault.reason})", "red")
-    return Text(f"not offered ({device.fault.reason})", "yellow")
+        return Text(f"Unhealthy ({reasons})", "red")
+    return Text(f"not offered ({reasons})", "yellow")
 
 
 def describe_fault(fault: Fault | None) -> dict[str, object]:
@@ -57,6 +58,8 @@ def describe(device: Device) -> dict[str, object]:
         "card": device.card,
         "resource": device.resource,
         **describe_fault(device.fault),
+        "masked_reason": device.masked and device.masked.reason,
+        "masked_detail": device.masked and device.masked.detail,
         "driver": device.driver,
         "vendor": device.vendor,
         "model": device.model,
@@ -66,5 +69,6 @@ def describe(device: Device) -> dict[str, object]:
         "interface_id": device.interface_id,
         "function_id": device.function_id,
         "shell": device.shell,
+        "timestamp": device.timestamp,
         "nodes": [container_path(node.name) for node in device.nodes],
     }

@@ -1,6 +1,5 @@
 """``fpgaplugin doctor``"""
 
-import asyncio
 import json
 import sys
 from pathlib import Path
@@ -10,19 +9,12 @@ from attrs import asdict
 from rich.text import Text
 
 from fpgaplugin.cli import display, options, snapshot
-from fpgaplugin.config import Config, Sources
-from fpgaplugin.diagnosis.cards import examine_cards
+from fpgaplugin.cli.visit import VIEW, Visit
+from fpgaplugin.config import Sources
 from fpgaplugin.diagnosis.findings import Finding, Severity
-from fpgaplugin.diagnosis.surroundings import examine_surroundings
-from fpgaplugin.diagnosis.survey import survey
 from fpgaplugin.text import printable
 
 _COLOURS = {Severity.OK: "green", Severity.NOTE: "yellow", Severity.PROBLEM: "bold red"}
-
-
-async def _examine(config: Config, *, live: bool) -> list[Finding]:
-    node = await survey(config)
-    return await examine_cards(node, config) + (examine_surroundings(node, config) if live else [])
 
 
 def _print(findings: list[Finding], problems: int) -> None:
@@ -49,8 +41,8 @@ def doctor(sources: Sources, snapshot_file: Path | None, as_json: bool) -> None:
 
     The status is 1 if something is wrong. A cordoned, ignored or held card is only explained.
     """
-    with snapshot.looking_at(snapshot_file, sources.load()) as config:
-        findings = asyncio.run(_examine(config, live=snapshot_file is None))
+    with snapshot.node_or_replay(Visit(sources, (*VIEW, "cdi-dir")), snapshot_file) as node:
+        findings = node.ask(list[Finding], "doctor", surroundings=snapshot_file is None)
     problems = sum(finding.severity is Severity.PROBLEM for finding in findings)
     if as_json:
         report = {"problems": problems, "findings": [asdict(finding) for finding in findings]}

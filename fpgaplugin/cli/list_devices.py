@@ -1,6 +1,5 @@
 """``fpgaplugin list``"""
 
-import asyncio
 import json
 from pathlib import Path
 
@@ -11,14 +10,15 @@ from rich.text import Text
 from fpgaplugin.cache import Device, Fault, Reason
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options, snapshot
-from fpgaplugin.config import Api, Sources
-from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns, survey
+from fpgaplugin.cli.visit import VIEW, Visit, say
+from fpgaplugin.config import Sources
+from fpgaplugin.node.status import Status
 from fpgaplugin.text import printable
 
 _HEADINGS = ("DEVICE", "CARD", "MODEL", "NUMA", "HEALTH", "TEMP")
 
 
-def _missing(node: Survey) -> list[Device]:
+def _missing(node: Status) -> list[Device]:
     gone = "it was seen on this node and is gone; if that is intended, run `fpgaplugin forget {}`"
     return [
         Device(
@@ -31,13 +31,31 @@ def _missing(node: Survey) -> list[Device]:
             nodes=(),
             driver=card.driver or "",
             model=card.model,
-            serial=card.serial,
+            serial=card.identity.serial,
         )
         for card in node.state.missing(node.inventory)
     ]
 
 
-def _row(node: Survey, device: Device, *, claims: bool) -> list[str | Text | None]:
+def _holders(node: Status, device: Device) -> str:
+    waiting = [str(lease) for lease in node.leases_on(device) if lease.until]
+    named = [str(holder) for holder in node.holders(device)]
+    return ", ".join([*(name for name in named if not any(name in w for w in waiting)), *waiting])
+
+
+def _loaded(node: Status, device: Device) -> str | None:
+    """In af mode the resource says it already."""
+    functions = node.functions(device)
+    if device.function_id or not any(functions):
+        return None
+    return ", ".join(function or "none" for function in functions)
+
+
+def _notes(device: Device) -> list[str]:
+    return [f"{device.id}: {fault.detail}" for fault in (device.fault, device.masked) if fault]
+
+
+def _row(node: Status, device: Device) -> list[str | Text | None]:
     degrees = node.temperature(device)
     numa_node = device.pci.numa_node if device.pci else None
     return [
@@ -47,15 +65,18 @@ def _row(node: Survey, device: Device, *, claims: bool) -> list[str | Text | Non
         None if numa_node is None else str(numa_node),
         display.health(device),
         None if degrees is None else f"{degrees:.0f} °C",
-        claimed_name(device.key) if claims and device.resource else device.resource,
-        ", ".join(map(str, node.holders(device))),
+        claimed_name(device.key) if node.claims and device.resource else device.resource,
+        _loaded(node, device),
+        _holders(node, device),
     ]
 
 
-def _describe(node: Survey, device: Device) -> dict[str, object]:
+def _describe(node: Status, device: Device) -> dict[str, object]:
     return display.describe(device) | {
         "temperature_celsius": node.temperature(device),
         "holders": [asdict(holder) for holder in node.holders(device)],
+        "loaded_functions": node.functions(device),
+        "waiting_for": [lease.until for lease in node.leases_on(device) if lease.until],
     }
 
 
@@ -65,25 +86,22 @@ def _describe(node: Survey, device: Device) -> dict[str, object]:
 @options.output
 def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) -> None:
     """Show every FPGA, and why any is not offered."""
-    with snapshot.looking_at(snapshot_file, sources.load()) as config:
-        node = asyncio.run(survey(config))
-        has_patterns = config.policy.match or config.policy.ignore
-        found = asyncio.run(find_candidates(config.discovery)) if has_patterns else []
+    visit = Visit(sources, VIEW)
+    with snapshot.node_or_replay(visit, snapshot_file) as client:
+        node = client.ask(Status, "status")
     devices = [*node.devices(), *_missing(node)]
     if as_json:
         click.echo(json.dumps({"devices": [_describe(node, d) for d in devices]}, indent=2))
     elif not devices:
-        place = f"in {snapshot_file}" if snapshot_file else f"under {config.sysfs_root}"
+        place = f"in {snapshot_file}" if snapshot_file else f"under {visit.config.sysfs_root}"
         click.echo(printable(f"No FPGA found {place}."))
     else:
-        claims = config.api is Api.DRA  # no pod can ask for a resource's name then
-        headings = (*_HEADINGS, "IN CLAIMS" if claims else "RESOURCE", "HOLDER")
-        display.print_table(headings, (_row(node, device, claims=claims) for device in devices))
-        if notes := [printable(f"{d.id}: {d.fault.detail}") for d in devices if d.fault]:
+        # With claims, no pod can ask for a resource's name.
+        headings = (*_HEADINGS, "IN CLAIMS" if node.claims else "RESOURCE", "LOADED", "HOLDER")
+        display.print_table(headings, (_row(node, device) for device in devices))
+        if notes := [printable(note) for device in devices for note in _notes(device)]:
             click.echo("\n" + "\n".join(notes))
-    unmatched = idle_patterns(node, config.policy, found)
-    for problem in (
-        *node.state.problems,
-        *(f"the pattern {p!r} matches no device" for p in unmatched),
-    ):
-        click.echo(printable(f"fpgaplugin: {problem}"), err=True)
+    for problem in node.state_problems:
+        say(problem)
+    for pattern in node.unmatched_patterns:
+        say(f"the pattern {pattern!r} matches no device")

@@ -17,7 +17,8 @@ Command = Callable[..., Any]
 #: What decides which devices there are.
 DISCOVERY = ("mode", "naming", "match", "ignore", "sysfs-root", "dev-root", "temperature-limit")
 #: What a command needs to learn who holds them, and which are cordoned.
-NODE = (*DISCOVERY, "api", "cdi", "plugin-dir", "pod-resources-socket", "state-dir")
+_HOLDERS = ("api", "cdi", "plugin-dir", "pod-resources-socket", "cgroup-root", "state-dir")
+NODE = (*DISCOVERY, *_HOLDERS)
 EVERYTHING = tuple(key for key, setting in SETTINGS.items() if setting.metavar)
 
 

@@ -5,27 +5,32 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import click
+from attrs import evolve
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fpgaplugin.bitstreams import ProgrammingError, disturbed_ports
+from fpgaplugin.bitstreams import ProgrammingError
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.image import Image
 from fpgaplugin.bitstreams.loader import UNPROGRAMMABLE, Loader, is_programmable, slots_of
 from fpgaplugin.bitstreams.store import SUFFIXES
+from fpgaplugin.cache import scan
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options
 from fpgaplugin.cli.bitstream import store_of
+from fpgaplugin.cli.visit import Visit
 from fpgaplugin.config import Config, ConfigError, Sources
-from fpgaplugin.diagnosis.survey import Survey, survey
+from fpgaplugin.control.client import Client
 from fpgaplugin.hardware import Card, Port
+from fpgaplugin.node.status import Status
 from fpgaplugin.sim.programming import engine_for
 from fpgaplugin.text import printable, quoted
 
 
-def _find_port(node: Survey, name: str) -> tuple[Card, Port]:
+def _find_port(node: Status, name: str) -> tuple[Card, Port]:
     name = name.strip().removeprefix("/dev/").lower()
     for card in node.inventory.values():
         for port in card.ports:
@@ -49,30 +54,13 @@ def _find_image(config: Config, wanted: str, interface_id: str | None) -> tuple[
     return image, index.shares_its_id(image)
 
 
-def _may_exist(folder: Path) -> bool:
-    """A folder that this user cannot reach may well be there."""
-    try:
-        os.stat(folder)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError | NotADirectoryError)
-    return True
-
-
-def _refuse_if_held(config: Config, node: Survey, card: Card, port: Port) -> None:
-    # A machine with no kubelet has no pods, but one whose kubelet is silent may.
-    if (
-        node.pod_resources_problem
-        and config.pod_resources
-        and _may_exist(config.pod_resources.parent)
-    ):
-        raise ProgrammingError(f"cannot tell who holds {port.name}: {node.pod_resources_problem}")
-    keys = disturbed_ports(node.inventory, card, [port])
-    for entry in node.ledger.disturbed(node.inventory, keys):
-        what = port.name if port.key in entry.hold.ports else f"a virtual function of {card.id}"
-        raise ProgrammingError(
-            f"{what} is held by {entry.who} as {entry.hold.device_id}; "
-            f"run `fpgaplugin drain {card.id}` first"
-        )
+def _as_seen_here(config: Config, card: Card, port: Port) -> tuple[Card, Port]:
+    """The daemon's pod sees sysfs in another place. Its verdict on the card stands."""
+    here = asyncio.run(scan(config.discovery)).inventory.get(card.id)
+    found = [its for its in here.ports if its.key == port.key] if here else []
+    if here is None or not found:
+        raise ProgrammingError(f"{port.name} is not under {config.sysfs_root}")
+    return evolve(here, fault=here.fault or card.fault), found[0]
 
 
 @contextmanager
@@ -88,14 +76,21 @@ def _showing(activity: str) -> Iterator[None]:
         yield
 
 
-def _program(config: Config, device: str, wanted: str, *, dry_run: bool, again: bool) -> str:
-    node = asyncio.run(survey(config))
-    card, port = _find_port(node, device)
+def _program(
+    config: Config, node: Client, device: str, wanted: str, *, dry_run: bool, again: bool
+) -> str:
+    card, port = _find_port(node.ask(Status, "status", readings=False), device)
     if card.region is None or not is_programmable(card):
         raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
     image, shared_id = _find_image(config, wanted, card.region.interface_id)
     size = image.contents.payload_size
-    _refuse_if_held(config, node, card, port)
+    # The lease keeps pods off the port, and ends when this process does.
+    borrow = partial(node.ask, bool, "borrow", port=port.key, keep=not dry_run)
+    borrow()
+    card, port = _as_seen_here(config, card, port)
+
+    def confirm() -> None:
+        borrow()
 
     history = History(config.state_dir, config.sysfs_root)
     loader = Loader(config.discovery, engine_for(config), history)
@@ -109,12 +104,7 @@ def _program(config: Config, device: str, wanted: str, *, dry_run: bool, again: 
         if dry_run:
             return f"{port.name} would be programmed with {image.label}, unless it is open"
         with _showing(printable(f"programming {port.name} with {image.label} ({size:,} bytes)")):
-            loader.load(
-                locked,
-                image,
-                locked.ports,
-                confirm=lambda: _refuse_if_held(config, asyncio.run(survey(config)), card, port),
-            )
+            loader.load(locked, image, locked.ports, confirm)
     return f"{port.name} now has {image.header}"
 
 
@@ -130,6 +120,7 @@ def program(sources: Sources, device: str, bitstream: str, dry_run: bool, again:
     DEVICE is a port such as dfl-port.1, or a card that has only one. FILE-OR-NAME is a GBS or AOCX
     file, or the name or ID of a function in the store.
     """
-    with options.failing_on(ProgrammingError):
-        outcome = _program(sources.load(), device, bitstream, dry_run=dry_run, again=again)
+    visit = Visit(sources)
+    with visit.node() as node, options.failing_on(ProgrammingError):
+        outcome = _program(visit.config, node, device, bitstream, dry_run=dry_run, again=again)
     click.echo(printable(outcome))

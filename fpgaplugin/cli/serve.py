@@ -10,6 +10,7 @@ from fpgaplugin import logs
 from fpgaplugin.cli import options, signals
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.config.live import LiveConfig
+from fpgaplugin.state.lock import LockLost
 
 log = logging.getLogger(__name__)
 
@@ -53,12 +54,17 @@ def serve(sources: Sources, verbosity: int) -> None:
     from fpgaplugin.frontends.kubelet.manager import StaleMountError
     from fpgaplugin.metrics.http import ListenError
 
-    daemon = Daemon(live)
+    open_engine = None
+    if live.value.bitstream_dir:
+        from fpgaplugin.sim.programming import engine_for
+
+        open_engine = engine_for(live.value)
+    daemon = Daemon(live, open_engine)
     try:
         signals.run_until_stopped(daemon.run, daemon.refresh)
     except ListenError as error:
         raise ConfigError(str(error)) from None
-    except StaleMountError as error:
+    except (LockLost, StaleMountError) as error:
         raise click.ClickException(str(error)) from None
     except ConfigError:
         raise

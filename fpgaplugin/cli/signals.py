@@ -10,11 +10,11 @@ from typing import Any
 _STOP = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
-def exit_on_signals() -> None:
-    """Covers the moments before there is an event loop."""
-    for number in _STOP:
-        signal.signal(number, lambda *_: sys.exit(0))
+def exit_on_signals(*, hangup: bool = False) -> None:
+    """For as long as there is no event loop. SIGHUP is ignored, unless ``hangup`` is set."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    for number in (*_STOP, signal.SIGHUP) if hangup else _STOP:
+        signal.signal(number, lambda *_: sys.exit(0))
 
 
 def run_until_stopped(

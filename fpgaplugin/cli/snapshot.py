@@ -12,10 +12,9 @@ from attrs import evolve
 
 from fpgaplugin import __version__
 from fpgaplugin.cli import options
+from fpgaplugin.cli.visit import Visit
 from fpgaplugin.config import Config, ConfigError, Sources
-from fpgaplugin.diagnosis.recording import record
-from fpgaplugin.diagnosis.survey import require_sysfs
-from fpgaplugin.kube.node_mode import with_node_mode
+from fpgaplugin.control.client import Client, CommandError
 from fpgaplugin.sim import manifest
 
 option = click.option(
@@ -28,11 +27,8 @@ option = click.option(
 
 
 @contextmanager
-def looking_at(file: Path | None, config: Config) -> Iterator[Config]:
-    """The daemon's settings, or those under which a snapshot stands in for all of this machine."""
-    if file is None:
-        yield asyncio.run(with_node_mode(config))
-        return
+def looking_at(file: Path, config: Config) -> Iterator[Config]:
+    """The settings under which a snapshot stands in for all of this machine."""
     with tempfile.TemporaryDirectory(prefix="fpgaplugin-") as name:
         folder = Path(name)
         try:
@@ -48,6 +44,20 @@ def looking_at(file: Path | None, config: Config) -> Iterator[Config]:
         )
 
 
+@contextmanager
+def node_or_replay(visit: Visit, file: Path | None) -> Iterator[Client]:
+    if file is None:
+        with visit.node() as node:
+            yield node
+        return
+    with (
+        looking_at(file, visit.config) as config,
+        options.failing_on(CommandError),
+        visit.here(replay=config) as node,
+    ):
+        yield node
+
+
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True), default="-")
 @options.settings("sysfs-root", "dev-root")
@@ -57,8 +67,10 @@ def snapshot(sources: Sources, file: str) -> None:
     It goes to FILE, or to standard output. Serial numbers are masked, and no card is disturbed.
     `list --snapshot`, `doctor --snapshot` and `simulate load` read it.
     """
+    from fpgaplugin.diagnosis.recording import record
+
     config = sources.load()
-    require_sysfs(config)
+    config.require_sysfs()
     entries = asyncio.run(record(config.discovery))
     comment = f"Taken by fpgaplugin {__version__} on Linux {os.uname().release}."
     text = manifest.render(entries, comment)

@@ -1,19 +1,17 @@
 """``fpgaplugin topology``"""
 
-import asyncio
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
-from fpgaplugin.allocation import topology
-from fpgaplugin.allocation.topology import Level
-from fpgaplugin.cache import scan
 from fpgaplugin.cli import display, options
+from fpgaplugin.cli.visit import VIEW, Visit
 from fpgaplugin.config import Sources
-from fpgaplugin.diagnosis.survey import require_sysfs
-from fpgaplugin.kube.node_mode import with_node_mode
+from fpgaplugin.node.placement import topology
+from fpgaplugin.node.placement.topology import Level
+from fpgaplugin.node.status import Status
 from fpgaplugin.text import printable
 
 _CELLS = {
@@ -59,15 +57,16 @@ def _print_matrix(distances: Mapping[str, Mapping[str, Level]]) -> None:
 
 
 @click.command("topology")
-@options.settings(*options.DISCOVERY, "node-name")
+@options.settings(*options.NODE, "node-name")
 @options.output
 def show_topology(sources: Sources, as_json: bool) -> None:
     """Draw the PCI tree, and how far each card is from each other."""
-    config = asyncio.run(with_node_mode(sources.load()))
-    require_sysfs(config)
-    devices = list(asyncio.run(scan(config.discovery, config.policy)).offer.devices())
-    document = topology.document(config.node_name, devices, config.links)
-    distances = topology.distances(devices, config.links)
+    visit = Visit(sources, VIEW)
+    with visit.node() as client:
+        node = client.ask(Status, "status", readings=False)
+    devices = list(node.offer.devices())
+    document = topology.document(node.node_name, devices, node.links)
+    distances = topology.distances(devices, node.links)
     if as_json:
         document["distances"] = {
             card: {other: level.word for other, level in row.items()}
@@ -75,10 +74,10 @@ def show_topology(sources: Sources, as_json: bool) -> None:
         }
         click.echo(json.dumps(document, indent=2))
     elif not devices:
-        click.echo(printable(f"No FPGA found under {config.sysfs_root}."))
+        click.echo(printable(f"No FPGA found under {visit.config.sysfs_root}."))
     else:
         click.echo("\n".join(line for top in document["tree"] for line in _draw(top)) + "\n")
         _print_matrix(distances)
-    for end, card in topology.cards_at_ends(config.links, devices).items():
+    for end, card in topology.cards_at_ends(node.links, devices).items():
         if card is None:
             click.echo(f"fpgaplugin: links: {end} is not a card of this node", err=True)

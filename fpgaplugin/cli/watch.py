@@ -1,20 +1,25 @@
 """``fpgaplugin watch``"""
 
 import json
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
-from functools import partial
 
 import click
 from rich.text import Text
 
 from fpgaplugin import logs
-from fpgaplugin.cache import Diff
+from fpgaplugin.cache import Diff, Offer, compare
 from fpgaplugin.cli import display, options, signals
-from fpgaplugin.config import Config, Sources
-from fpgaplugin.kube.node_mode import with_node_mode
+from fpgaplugin.cli.visit import VIEW, Visit, say
+from fpgaplugin.config import Sources
+from fpgaplugin.control.client import HungUp
 from fpgaplugin.text import printable
 
 _STYLES = {"added": "green", "updated": "yellow", "removed": "red"}
+_TIMES = ("poll-interval", "hold-down")
+_RETRY_INTERVAL = 0.2
 
 
 def _print_json(diff: Diff) -> None:
@@ -43,23 +48,37 @@ def _print_text(diff: Diff) -> None:
         display.console().print(line)
 
 
-async def _watch(config: Config, as_json: bool) -> None:
-    config = await with_node_mode(config)
-    async with config.new_cache() as cache:
-        if not as_json and not cache.snapshot.offer.resources:
-            click.echo("No device is offered yet. Watching.", err=True)
-        async for diff in cache.diffs():
-            (_print_json if as_json else _print_text)(diff)
+def _offers(visit: Visit) -> Generator[Offer, None, None]:
+    """They go on through a restart of the daemon, whose memory a look of our own would lack."""
+    with visit.node() as node:
+        try:
+            yield from node.follow(Offer, "watch")
+        except HungUp:
+            if not visit.is_remote:
+                raise
+    while True:
+        say("the daemon has stopped; waiting for it")
+        while not (client := visit.daemon()):
+            time.sleep(_RETRY_INTERVAL)
+        with closing(client), suppress(HungUp):
+            yield from client.follow(Offer, "watch")
 
 
 @click.command()
-@options.settings(*options.DISCOVERY, "poll-interval", "hold-down")
+@options.settings(*options.NODE, *_TIMES)
 @options.output
 def watch(sources: Sources, as_json: bool) -> None:
     """Print changes to the resources as they happen.
 
     It starts with all that is there as Added. With -o json each diff is one line.
     """
-    config = sources.load()
-    logs.configure(config.log_level, config.log_format)
-    signals.run_until_stopped(partial(_watch, config, as_json))
+    signals.exit_on_signals(hangup=True)
+    visit, before = Visit(sources, must_agree=(*VIEW, *_TIMES)), None
+    logs.configure(visit.config.log_level, visit.config.log_format)
+    with closing(_offers(visit)) as offers:
+        for offer in offers:
+            if before is None and not as_json and not offer.resources:
+                click.echo("No device is offered yet. Watching.", err=True)
+            if diff := compare(before or Offer(), offer):
+                (_print_json if as_json else _print_text)(diff)
+            before = offer

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import os
+from functools import partial
 
 from attrs import evolve
 
@@ -10,7 +10,7 @@ from fpgaplugin.config.settings import SETTINGS, Config
 from fpgaplugin.config.sources import Sources
 from fpgaplugin.config.values import ConfigError
 from fpgaplugin.folderwatch import FolderWatch
-from fpgaplugin.tasks import Latest, Nudge, background
+from fpgaplugin.tasks import Latest, Nudge, background, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -23,15 +23,18 @@ _RECHECK_INTERVAL = 5.0
 class LiveConfig(Latest[Config]):
     """Raises ConfigError at the start. Later, a bad file leaves the last good config in force."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, content: bytes | None = None) -> None:
+        """``content`` is the file's, if it has been read already."""
         self._sources = sources
-        self._content: bytes | str | None = sources.read_file()
+        self._content: bytes | str | None = sources.read_file() if content is None else content
         self._overrides: dict[str, object] = {}
         self._wake = Nudge()
         self._finished = False
-        #: False while the file is bad.
-        self.is_current = True
-        super().__init__(sources.combine(self._content))
+        #: What is wrong with the file, while it is bad.
+        self.problem: str | None = None
+        #: As the sources last said it, before any override, and with what needs a restart.
+        self.configured = sources.combine(self._content)
+        super().__init__(self.configured)
 
     def override(self, **settings: object) -> None:
         """Outrank every source from now on."""
@@ -44,25 +47,29 @@ class LiveConfig(Latest[Config]):
 
     def _folder_changed(self, name: str | None) -> None:
         file = self._sources.file
-        self._finished |= file is not None and (name == file.name or os.path.islink(file))
+        self._finished |= file is not None and name == file.name
         self._wake()
 
     async def run(self) -> None:
         file = self._sources.file
-        if file is None or not file.is_file():  # a pipe cannot be read twice
+        if file is None or not await in_thread(file.is_file):  # a pipe cannot be read twice
             return
         async with background() as tasks:
             # The folder, not the file: a ConfigMap changes by swapping a link beside it.
-            watch = FolderWatch(file.parent, self._folder_changed, closes=file.name.__eq__)
+            watch = FolderWatch(
+                file.parent, self._folder_changed, closes=file.name.__eq__, may_hang=True
+            )
             tasks.start("config watch", watch.run())
             while True:
                 await self._wake.wait(_RECHECK_INTERVAL)
                 finished, self._finished = self._finished or not watch.active, False
-                content = self._read()
+                # Off the loop, as the file may be on a mount that hangs.
+                content = await in_thread(self._read)
+                finished = finished or (content == b"" and await in_thread(file.is_symlink))
                 # `generate > file` can leave it empty for long, and open all that time.
                 if content != self._content and (content != b"" or finished):
                     await asyncio.sleep(_SETTLE)
-                    if self._read() == content:
+                    if await in_thread(self._read) == content:
                         await self._take(content)
                     else:
                         self._wake()
@@ -79,13 +86,13 @@ class LiveConfig(Latest[Config]):
         try:
             if isinstance(content, str):
                 raise ConfigError(content)
-            wanted = await asyncio.to_thread(self._sources.combine, content)
+            wanted = await in_thread(partial(self._sources.combine, content))
         except Exception as error:  # whatever is in a file, it must not stop a running daemon
-            self.is_current = False
+            self.problem = str(error)
             unforeseen = not isinstance(error, ConfigError)
             log.error("keeping the last good config: %s", error, exc_info=unforeseen)
             return
-        self.is_current = True
+        self.problem, self.configured = None, wanted
         changes = {}
         for key, setting in SETTINGS.items():
             name = key.replace("-", "_")

@@ -1,5 +1,7 @@
 """Every setting, once. The flags, the variables and the file's keys are all made from this."""
 
+import hashlib
+import os
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -114,7 +116,10 @@ class Config:
         "FILE|off",
         "The kubelet's pod-resources API; by default, in the folder beside the plugin folder.",
     )
-    state_dir: Path | None = _folder("Where to keep cordons, holds and the cards seen.")
+    cgroup_root: Path | None = _folder(
+        "Where this process sees the pods' cgroups; by default, fs/cgroup in sysfs."
+    )
+    state_dir: Path | None = _folder("Where to keep cordons, leases and the cards seen.")
     cdi: bool = _one(values.boolean, "[BOOL]", "Grant devices through CDI specs.", default="false")
     cdi_dir: Path = _folder("Where the container runtime reads CDI specs.", default="/var/run/cdi")
     bitstream_dir: Path | None = _folder("Program regions with the bitstreams in this folder.")
@@ -193,6 +198,13 @@ class Config:
     def uses_cdi(self) -> bool:
         return self.cdi or self.api is Api.DRA
 
+    def require_sysfs(self) -> None:
+        """For commands. The daemon waits for a root that is not there yet."""
+        if not os.path.isdir(self.sysfs_root):
+            raise values.ConfigError(
+                f"sysfs-root: {self.sysfs_root} is not a folder, or is out of reach"
+            )
+
     def new_cache(self, observer: Observer | None = None) -> DeviceCache:
         return DeviceCache(
             self.discovery,
@@ -207,3 +219,9 @@ class Config:
 SETTINGS: dict[str, Setting] = {
     attribute.name.replace("_", "-"): attribute.metadata[Setting] for attribute in fields(Config)
 }
+
+
+def fingerprint_of(config: Config, key: str) -> str:
+    """Stands for a setting's value, so that two processes can tell whether they agree."""
+    value = getattr(config, key.replace("-", "_"), None)
+    return hashlib.sha256(ascii(value).encode()).hexdigest()

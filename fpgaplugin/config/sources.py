@@ -1,6 +1,7 @@
 """Where settings come from: a flag beats a variable, which beats the file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ FILE_SIZE_LIMIT = 128 * 1024
 
 def variable_name(key: str) -> str:
     return "FPGAPLUGIN_" + key.upper().replace("-", "_")
+
+
+def as_config(given: Mapping[str, Any]) -> Config:
+    return Config(**{key.replace("-", "_"): value for key, value in given.items()})
 
 
 @frozen
@@ -49,16 +54,34 @@ class Sources:
 
     def combine(self, content: bytes | None) -> Config:
         """The file is checked whole, even where a flag overrides it."""
-        chosen: dict[str, Any] = {}
-        if content is not None:
-            from fpgaplugin.config import document  # YAML is loaded only where there is a file
+        return as_config(self.given(content))
 
-            in_file = document.load(content, str(self.file)).fields(SETTINGS)
-            chosen = {key: SETTINGS[key].read(given) for key, given in in_file.items()}
+    def given(self, content: bytes | None) -> dict[str, Any]:
+        """The value of each setting that some source has, by its key."""
+        in_file = self._document(content).fields(SETTINGS)
+        chosen = {key: SETTINGS[key].read(given) for key, given in in_file.items()}
         for key, setting in SETTINGS.items():
             if setting.metavar and (given := self._given(key, setting.also)):
                 chosen[key] = setting.read(given)
-        return Config(**{key.replace("-", "_"): value for key, value in chosen.items()})
+        return chosen
+
+    def salvage(self, content: bytes | None, keys: Collection[str]) -> dict[str, Any]:
+        """Those of these settings that can still be read from a file that has a mistake."""
+        found = {}
+        with suppress(ConfigError):
+            in_file = self._document(content).content
+            for key, given in in_file.items() if isinstance(in_file, dict) else ():
+                if key in keys:
+                    with suppress(ConfigError):
+                        found[key] = SETTINGS[key].read(given)
+        return found
+
+    def _document(self, content: bytes | None) -> Value:
+        if content is None:
+            return Value("", {})
+        from fpgaplugin.config import document  # YAML is loaded only where there is a file
+
+        return document.load(content, str(self.file))
 
     def _given(self, key: str, also: str | None = None) -> Value | None:
         flag = self.flags.get(key)

@@ -1,4 +1,4 @@
-"""It is in lspci, so why can't a pod have it? The findings that need only sysfs and a survey."""
+"""It is in lspci, so why can't a pod have it? The findings that need only sysfs and a status."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,9 +21,10 @@ from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
-from fpgaplugin.diagnosis.survey import Survey, find_candidates, idle_patterns
+from fpgaplugin.diagnosis.unclaimed import find_candidates, idle_patterns
 from fpgaplugin.drivers import candidates
 from fpgaplugin.drivers.candidates import Candidate
+from fpgaplugin.node.status import Status
 from fpgaplugin.text import quoted
 
 _UNITS = {
@@ -40,10 +41,12 @@ _LINK = {
 }
 
 
-def _of_device(node: Survey, card: Card, device: Device) -> Finding:
+def _of_device(node: Status, card: Card, device: Device) -> Finding:
     holders = ", ".join(map(str, node.holders(device)))
     if device.fault:
         finding = of_fault(card.id, device.fault)
+        if device.masked:  # so that a repair can be checked before the cordon is lifted
+            finding = evolve(finding, cause=f"{finding.cause}; it is also {device.masked}")
     elif holders:
         finding = of_fault(card.id, Fault(Reason.HELD, f"in use as {device.resource}"))
     else:
@@ -51,7 +54,7 @@ def _of_device(node: Survey, card: Card, device: Device) -> Finding:
     return evolve(finding, cause=f"{finding.cause} (held by {holders})") if holders else finding
 
 
-def _of_devices(node: Survey, card: Card, devices: list[Device]) -> Iterator[Finding]:
+def _of_devices(node: Status, card: Card, devices: list[Device]) -> Iterator[Finding]:
     alike: dict[Finding, list[str]] = {}
     for device in devices:
         alike.setdefault(_of_device(node, card, device), []).append(device.id)
@@ -79,7 +82,7 @@ def _of_set_aside(card: Card, value: SetAside) -> Finding:
     return Finding(Severity.NOTE, card.id, "implausible-sensor", cause, fix)
 
 
-def _of_sensor_rules(node: Survey, config: Config) -> Iterator[Finding]:
+def _of_sensor_rules(node: Status, config: Config) -> Iterator[Finding]:
     used = set()
     for card in node.inventory.values():
         taken = node.readings.get(card.id, CardReadings())
@@ -96,7 +99,7 @@ def _of_sensor_rules(node: Survey, config: Config) -> Iterator[Finding]:
             yield Finding(Severity.NOTE, NODE, "unmatched-pattern", cause, fix)
 
 
-async def _of_link(node: Survey, card: Card, function: PciFunction) -> Finding | None:
+async def _of_link(node: Status, card: Card, function: PciFunction) -> Finding | None:
     short = [
         r
         for r in node.readings.get(card.id, CardReadings()).readings
@@ -115,15 +118,15 @@ async def _of_link(node: Survey, card: Card, function: PciFunction) -> Finding |
     return Finding(Severity.PROBLEM, card.id, "degraded-link", cause, fix)
 
 
-async def _of_links(node: Survey, card: Card) -> list[Finding]:
+async def _of_links(node: Status, card: Card) -> list[Finding]:
     functions = dict.fromkeys(filter(None, (card.pci, *(port.pci for port in card.ports))))
     return [finding for f in functions if (finding := await _of_link(node, card, f))]
 
 
-def _of_unclaimed(node: Survey, policy: Policy, candidate: Candidate) -> Finding:
+def _of_unclaimed(node: Status, policy: Policy, candidate: Candidate) -> Finding:
     address, obstacle = candidate.pci.address, candidate.obstacle
     cause = f"{candidate.model or 'unknown model'}: {obstacle.cause}"
-    if cordon := next((c for c in node.state.cordons if _slot(c) == _slot(address)), None):
+    if cordon := next((c for c in node.state.cordoned_names() if _slot(c) == _slot(address)), None):
         finding = of_fault(cordon, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))
         return evolve(finding, subject=address)
     if pattern := next((p for p in policy.ignore if matches(p, candidate.terms)), None):
@@ -139,7 +142,7 @@ def _slot(address: str) -> str:
     return address.rpartition(".")[0] or address
 
 
-def _unclaimed(node: Survey, found: list[Candidate]) -> list[Candidate]:
+def _unclaimed(node: Status, found: list[Candidate]) -> list[Candidate]:
     claimed = {
         address
         for card in node.inventory.values()
@@ -154,21 +157,21 @@ def _unclaimed(node: Survey, found: list[Candidate]) -> list[Candidate]:
     ]
 
 
-def _of_missing(node: Survey, unclaimed: list[Candidate]) -> Iterator[Finding]:
+def _of_missing(node: Status, unclaimed: list[Candidate]) -> Iterator[Finding]:
     on_the_bus = {candidate.pci.address for candidate in unclaimed}  # and explained already
     for card in node.state.missing(node.inventory):
         cause = f"{card.model or 'a card'} was seen on this node, and is gone"
         if card.id in on_the_bus:
             continue
-        if card.id in node.state.cordons:
+        if node.state.cordons_on(card.id, node.inventory):
             yield of_fault(card.id, Fault(Reason.CORDONED, f"{cause}; it is cordoned"))
         else:
             yield of_fault(card.id, Fault(Reason.MISSING, cause))
 
 
-def _of_config(node: Survey, config: Config, found: list[Candidate]) -> Iterator[Finding]:
+def _of_config(node: Status, config: Config, found: list[Candidate]) -> Iterator[Finding]:
     policy = config.policy
-    for pattern in idle_patterns(node, policy, found):
+    for pattern in idle_patterns(node, found):
         cause = f"the pattern {quoted(pattern)} matches no device"
         fix = "compare it with `fpgaplugin list -o json`, and correct or remove it"
         # One config often serves nodes with different cards, so this may be as intended.
@@ -177,7 +180,7 @@ def _of_config(node: Survey, config: Config, found: list[Candidate]) -> Iterator
         yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
 
 
-async def examine_cards(node: Survey, config: Config) -> list[Finding]:
+async def examine_cards(node: Status, config: Config) -> list[Finding]:
     findings: list[Finding] = []
     every_device = node.devices()
     for card in node.inventory.values():

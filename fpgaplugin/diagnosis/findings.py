@@ -59,6 +59,7 @@ FIXES = {
     Reason.IGNORED: "to offer it, change --ignore or --match",
     Reason.CORDONED: "when the work is done, run `fpgaplugin uncordon {card}`",
     Reason.HELD: "wait for that pod to end, or delete it",
+    Reason.UNVERIFIED: "see the findings about the node",
     Reason.STALE_PATH: "delete the pod that got the old path; --cdi keeps this from happening",
     Reason.NO_CDI_SPEC: "make --cdi-dir a writable mount of the runtime's CDI folder",
 }

@@ -11,7 +11,7 @@ from attrs import evolve
 
 from fpgaplugin.cache import Discovery, scan
 from fpgaplugin.diagnosis.patience import patiently
-from fpgaplugin.diagnosis.survey import find_candidates
+from fpgaplugin.diagnosis.unclaimed import find_candidates
 from fpgaplugin.drivers import recordable
 from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.sim.manifest import Entry, Kind

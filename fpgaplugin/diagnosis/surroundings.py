@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from fpgaplugin.allocation.hold_store import HoldStore
 from fpgaplugin.cache import Fault, Reason, uevents
 from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.config import Api, Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
-from fpgaplugin.diagnosis.survey import Survey
-from fpgaplugin.frontends.kubelet.sockets import KUBELET_SOCKET, socket_name
-from fpgaplugin.state.records import StateError
+from fpgaplugin.diagnosis.patience import patiently
+from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.node.status import Status
 
 _ok = partial(Finding, Severity.OK, NODE)
 _note = partial(Finding, Severity.NOTE, NODE)
 _problem = partial(Finding, Severity.PROBLEM, NODE)
 
+_PATIENCE = 20.0
 _UID_MAP = Path("/proc/self/uid_map")
 _EVERY_UID = ["0", "0", "4294967295"]
 
@@ -52,7 +52,7 @@ def _not_served(name: str, command: str) -> Finding:
     return _note("not-served", f"no fpgaplugin serves {name}", fix)
 
 
-def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
+def _kubelet(node: Status, config: Config) -> Iterator[Finding]:
     if config.api is Api.DRA:
         fix = "start the kubelet, and set --plugin-dir to device-plugins in its root folder"
         # The kubelet dials us, once it sees our socket here.
@@ -77,10 +77,10 @@ def _kubelet(node: Survey, config: Config) -> Iterator[Finding]:
             yield _not_served(resource, "serve")
 
 
-def _pod_resources(node: Survey, config: Config) -> Finding:
+def _pod_resources(node: Status, config: Config) -> Finding:
     if node.pod_resources_problem is None:
         return _ok("pod-resources", "the kubelet says which pods hold devices")
-    cause = f"holders are unknown, and held ports unguarded: {node.pod_resources_problem}"
+    cause = f"holders are unknown: {node.pod_resources_problem}"
     fix = "mount the kubelet's pod-resources folder, or set --pod-resources-socket"
     return (_note if config.pod_resources is None else _problem)("pod-resources", cause, fix)
 
@@ -98,17 +98,12 @@ def _uevents() -> Finding:
     return _ok("uevents", "the kernel's announcements can be heard")
 
 
-def _state_folder(node: Survey, folder: Path | None) -> Iterator[Finding]:
+def _state_folder(node: Status, folder: Path | None) -> Iterator[Finding]:
     if folder is None:
         cause = "there is none, so cordons and missing cards are unknown"
         yield _note("state-folder", cause, "set --state-dir to the folder that the daemon uses")
         return
-    holds, damage = HoldStore(folder), [*node.state.problems]
-    try:
-        holds.load()
-    except StateError as error:
-        damage.append(str(error))
-    damage += holds.unreadable
+    damage = dict.fromkeys(node.state_problems)
     if why := _why_unwritable(folder):
         yield _problem("state-folder", why, "make --state-dir a writable folder with free space")
     elif not damage:
@@ -123,11 +118,25 @@ def _cdi_folder(folder: Path) -> Finding:
     return _ok("cdi-folder", f"{folder} is writable")
 
 
-def examine_surroundings(node: Survey, config: Config) -> list[Finding]:
+def _config_file(node: Status) -> Iterator[Finding]:
+    if node.config_problem:
+        cause = f"the daemon keeps its last good config: {node.config_problem}"
+        yield _problem("config", cause, "correct the file before the daemon next restarts")
+
+
+def _examine(node: Status, config: Config) -> list[Finding]:
     return [
+        *_config_file(node),
         *_kubelet(node, config),
         _pod_resources(node, config),
         _uevents(),
         *_state_folder(node, config.state_dir),
         *([_cdi_folder(config.cdi_dir)] if config.uses_cdi else []),
     ]
+
+
+async def examine_surroundings(node: Status, config: Config) -> list[Finding]:
+    hung = _problem(
+        "folders", "looking at the daemon's folders does not return", "check the mounts"
+    )
+    return await patiently(partial(_examine, node, config), _PATIENCE) or [hung]

@@ -9,10 +9,10 @@ from http import HTTPStatus
 
 from attrs import field, frozen
 
-from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.cache import Device, DeviceCache, Fault, Reason
+from fpgaplugin.cache import Device, Fault, Reason
 from fpgaplugin.hardware import Kind
 from fpgaplugin.kube.api import EVENT, POD, ApiClient, ApiError, Object
+from fpgaplugin.node.service import NodeService
 from fpgaplugin.text import printable
 
 log = logging.getLogger(__name__)
@@ -52,8 +52,9 @@ class _Letter:
 class Events:
     """It reports differences from what it last said, so a long outage builds up no backlog."""
 
-    def __init__(self, api: ApiClient, node: str, cache: DeviceCache, holds: Holds) -> None:
-        self._api, self._node, self._cache, self._holds = api, node, cache, holds
+    def __init__(self, api: ApiClient, node: str, service: NodeService) -> None:
+        self._api, self._node = api, node
+        self._cache, self._tenancy = service.cache, service.tenancy
         self._told: dict[str, Health] = {}
         self._outbox: deque[_Letter] = deque()
 
@@ -95,8 +96,8 @@ class Events:
 
     def _letters(self, health: Health) -> Iterator[_Letter]:
         yield _Letter(health, None)
-        holds = self._holds.ledger.on_ports(self._cache.snapshot.inventory, health.device.ports)
-        pods = {(holder.namespace, holder.pod) for entry in holds for holder in entry.holders}
+        leases = self._tenancy.on_ports(health.device.ports)
+        pods = {(holder.namespace, holder.pod) for lease in leases for holder in lease.holders}
         yield from (_Letter(health, pod) for pod in sorted(pods))
 
     async def _flush(self) -> None:

@@ -3,11 +3,11 @@
 import json
 import logging
 
-from fpgaplugin.allocation import topology
 from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import Config, Publication
 from fpgaplugin.kube import labels
 from fpgaplugin.kube.api import NODE, ApiClient
+from fpgaplugin.node.placement import topology
 from fpgaplugin.tasks import Latest
 
 log = logging.getLogger(__name__)

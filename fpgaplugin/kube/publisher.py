@@ -6,15 +6,14 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import Config, ConfigError, Publication
 from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.kube.courier import Courier, Errand, Pace
 from fpgaplugin.kube.events import Events
 from fpgaplugin.kube.node_metadata import NodeMetadata
 from fpgaplugin.kube.retry import Backoff
-from fpgaplugin.tasks import Latest, background
+from fpgaplugin.node.service import NodeService
+from fpgaplugin.tasks import background
 
 PACES = {
     # Reading the Node again is the only request at rest. It restores keys that someone removed.
@@ -25,20 +24,17 @@ PACES = {
 }
 
 
+def require_node_name(config: Config) -> None:
+    if (config.publish or config.topo_sched_endpoint) and not config.node_name:
+        key = "publish" if config.publish else "topo-sched-endpoint"
+        raise ConfigError(f"{key} needs this node's name: set node-name or NODE_NAME")
+
+
 class Publisher:
     def __init__(
-        self,
-        config: Latest[Config],
-        api: ApiClient | None,
-        cache: DeviceCache,
-        holds: Holds,
-        registry: CollectorRegistry,
+        self, node: NodeService, api: ApiClient | None, registry: CollectorRegistry
     ) -> None:
-        settings = config.value
-        if (settings.publish or settings.topo_sched_endpoint) and not settings.node_name:
-            key = "publish" if settings.publish else "topo-sched-endpoint"
-            raise ConfigError(f"{key} needs this node's name: set node-name or NODE_NAME")
-        self._config, self._api, self._cache, self._holds = config, api, cache, holds
+        self._node, self._api, self._config, self._cache = node, api, node.config, node.cache
         self._couriers: dict[str, Courier[Any]] = {}
         self._attempts = Counter(
             "fpgaplugin_publications",
@@ -60,7 +56,7 @@ class Publisher:
             if url := self._config.value.topo_sched_endpoint:
                 from fpgaplugin.kube.scheduler import Scheduler  # loads httpx
 
-                scheduler = Scheduler(url, self._config, self._cache, self._holds)
+                scheduler = Scheduler(url, self._node)
                 await stack.enter_async_context(aclosing(scheduler))
                 self._add("scheduler", "telling the scheduler", scheduler)
             if self._couriers:
@@ -68,7 +64,9 @@ class Publisher:
                 for target, courier in self._couriers.items():
                     tasks.start(f"publish: {target}", courier.run())
                 tasks.start("publish: follow config", self._follow(self._config.follow()))
-                tasks.start("publish: follow holds", self._follow(self._holds.current.follow()))
+                tasks.start(
+                    "publish: follow holds", self._follow(self._node.tenancy.holds.follow())
+                )
                 await self._follow(self._cache.snapshots())
 
     def _add_for_api_server(self) -> None:
@@ -79,7 +77,7 @@ class Publisher:
             metadata = NodeMetadata(api, node, self._config, self._cache)
             self._add("node", "updating the Node", metadata)
         if Publication.EVENTS in publish:
-            events = Events(api, node, self._cache, self._holds)
+            events = Events(api, node, self._node)
             self._add("events", "sending events", events)
 
     def _add(self, target: str, what: str, errand: Errand[Any]) -> None:

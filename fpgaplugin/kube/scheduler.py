@@ -5,14 +5,11 @@ from typing import Any
 
 import httpx2
 
-from fpgaplugin.allocation import topology
-from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.cache import DeviceCache
-from fpgaplugin.config import Config
 from fpgaplugin.drivers.linux.sysfs import natural
 from fpgaplugin.kube.http import cause_of, may_use_proxy, retry_after
 from fpgaplugin.kube.retry import RemoteError
-from fpgaplugin.tasks import Latest
+from fpgaplugin.node.placement import topology
+from fpgaplugin.node.service import NodeService
 
 TIMEOUT = 10.0
 
@@ -20,27 +17,22 @@ TIMEOUT = 10.0
 class Scheduler:
     """No message quotes the URL, which may hold a password."""
 
-    def __init__(self, url: str, config: Latest[Config], cache: DeviceCache, holds: Holds) -> None:
-        self._url, self._config, self._cache, self._holds = url, config, cache, holds
+    def __init__(self, url: str, node: NodeService) -> None:
+        self._url, self._node = url, node
         self._client = httpx2.AsyncClient(timeout=None, trust_env=may_use_proxy(url))
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
     def view(self) -> dict[str, Any]:
-        config, devices = self._config.value, list(self._cache.snapshot.offer.devices())
-        held = {(hold.resource, hold.device_id) for hold in self._holds.current.value}
-        ports = {port for hold in self._holds.current.value for port in hold.ports}
+        config, tenancy = self._node.config.value, self._node.tenancy
+        devices, taken = list(self._node.cache.snapshot.offer.devices()), tenancy.taken_ports()
         free = (
-            device.id
-            for device in devices
-            if device.healthy
-            and (device.resource, device.id) not in held
-            and ports.isdisjoint(device.ports)
+            device.id for device in devices if device.healthy and taken.isdisjoint(device.ports)
         )
         return topology.document(config.node_name, devices, config.links) | {
             # Without the kubelet's word, a device in use would pass for a free one.
-            "free": sorted(free, key=natural) if self._holds.answering else None
+            "free": sorted(free, key=natural) if tenancy.hearing.answering else None
         }
 
     async def tell(self, view: dict[str, Any]) -> None:

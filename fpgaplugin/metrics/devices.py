@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from prometheus_client import Metric
 
-from fpgaplugin.allocation.ledger import Holder
 from fpgaplugin.cache import Device, Inventory, Offer
 from fpgaplugin.cache.devices import ports_of
+from fpgaplugin.cache.offer import cordon_on
+from fpgaplugin.node.lease import Holder
 from fpgaplugin.state.cards import CardState
 from fpgaplugin.text import printable
 
@@ -53,7 +54,7 @@ def _description(device: Device, inventory: Inventory) -> dict[str, object]:
 
 
 def device_families(
-    inventory: Inventory, offer: Offer, holders: Mapping[str, set[Holder]]
+    inventory: Inventory, offer: Offer, holders: Mapping[str, frozenset[Holder]]
 ) -> Iterator[Metric]:
     devices = list(offer.devices())
     counts = Counter((device.resource, device.healthy) for device in devices)
@@ -107,9 +108,13 @@ def card_families(inventory: Inventory, state: CardState) -> Iterator[Metric]:
             *(({"card": card.id, "model": card.model}, 0) for card in missing),
         ],
     )
-    children = [card.id for card in inventory.values() if card.parent in state.cordons]
+    names = state.cordoned_names()
+    here = [card for card in inventory.values() if names and cordon_on(card, names)]
+    away = [
+        key for key, cordon in state.cordons.items() if not any(map(cordon.identity.fits, here))
+    ]
     yield family(
         "fpgaplugin_card_cordoned",
         "The cards that an operator has taken out of service.",
-        (({"card": card}, 1) for card in [*state.cordons, *children]),
+        (({"card": card}, 1) for card in [*away, *(card.id for card in here)]),
     )

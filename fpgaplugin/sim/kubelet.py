@@ -1,7 +1,7 @@
 """A stand-in for the kubelet's device manager, with the habits seen in Kubernetes 1.34."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import grpc
 
 from fpgaplugin.cache.naming import objection_to
+from fpgaplugin.sim.pods import StandInPods
 from fpgaplugin.tasks import Background, Latest, background
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import pod_resources_pb2 as pods_api
@@ -22,7 +23,9 @@ _POD_RESOURCES = pods_api.DESCRIPTOR.services_by_name["PodResourcesLister"]
 class StandInKubelet:
     """Make one with :meth:`running`. Its sockets go below ``root``, as in /var/lib/kubelet."""
 
-    def __init__(self, root: Path, tasks: Background, *, pod_resources: bool = True) -> None:
+    def __init__(
+        self, root: Path, tasks: Background, *, pod_resources: bool = True, checkpoint: bool = False
+    ) -> None:
         self.plugin_dir = root / "device-plugins"
         self._pods_socket = root / "pod-resources/kubelet.sock" if pod_resources else None
         self._tasks = tasks
@@ -36,16 +39,23 @@ class StandInKubelet:
         self.registrations = 0
         #: Called with each list as it arrives.
         self.on_list: Callable[[str, api.DeviceList], None] = lambda resource, devices: None
+        file = self.plugin_dir / "kubelet_internal_checkpoint"
+        self.pods = StandInPods(file if checkpoint else None)
         #: What the pod-resources API reports: by (namespace, pod, container), a resource's IDs.
-        self.containers: dict[tuple[str, str, str], tuple[str, Sequence[str]]] = {}
+        self.containers = self.pods.containers
 
     @classmethod
     @asynccontextmanager
     async def running(
-        cls, root: Path, *, started: bool = True, pod_resources: bool = True
+        cls,
+        root: Path,
+        *,
+        started: bool = True,
+        pod_resources: bool = True,
+        checkpoint: bool = False,
     ) -> AsyncIterator[Self]:
         async with background() as tasks:
-            kubelet = cls(root, tasks, pod_resources=pod_resources)
+            kubelet = cls(root, tasks, pod_resources=pod_resources, checkpoint=checkpoint)
             try:
                 if started:
                     await kubelet.start()
@@ -82,7 +92,7 @@ class StandInKubelet:
         server.add_generic_rpc_handlers(
             [
                 rpc.handler(_REGISTRATION, Register=self._register),
-                rpc.handler(_POD_RESOURCES, List=self._list_pods),
+                rpc.handler(_POD_RESOURCES, List=self.pods.answer),
             ]
         )
         if self._pods_socket:
@@ -113,7 +123,9 @@ class StandInKubelet:
         if channel:
             await channel.close()
 
-    async def allocate(self, resource: str, *ids: str, pod: str | None = None) -> api.Grants.Grant:
+    async def allocate(
+        self, resource: str, *ids: str, pod: str | None = None, init: bool = False
+    ) -> api.Grants.Grant:
         """With ``pod``, the pod-resources API reports the devices as that pod's from now on."""
         demands = api.Demands(containers=[api.DeviceIds(ids=ids)])
         call = self.call(resource, "Allocate", demands)
@@ -124,7 +136,8 @@ class StandInKubelet:
                 raise
             raise ConnectionError(f"the plugin of {resource} went away") from None
         if pod:
-            self.containers["default", pod, "main"] = resource, ids
+            container = "default", pod, "setup" if init else "main"
+            self.pods.admit(container, resource, ids, grants.containers[0], init=init)
         return grants.containers[0]
 
     def call(self, resource: str, method: str, request: object, timeout: float = 30) -> Any:
@@ -158,6 +171,7 @@ class StandInKubelet:
             with suppress(grpc.aio.AioRpcError):
                 while (listed := await stream.read()) is not grpc.aio.EOF:
                     self.lists[resource] = listed
+                    self.pods.write_checkpoint()
                     self.on_list(resource, listed)
                     self._changes.set(None)
             # When any plugin of a resource leaves, the real kubelet hangs up on the newest. One
@@ -166,11 +180,3 @@ class StandInKubelet:
         finally:
             self._channels.discard(channel)
             await channel.close()
-
-    async def _list_pods(self, request: pods_api.Question, context: rpc.Context) -> pods_api.Pods:
-        answer = pods_api.Pods()
-        for (namespace, pod, name), (resource, ids) in self.containers.items():
-            container = answer.pods.add(namespace=namespace, name=pod).containers.add(name=name)
-            for device_id in ids:
-                container.devices.add(resource=resource, ids=[device_id])
-        return answer

@@ -1,37 +1,114 @@
-"""Cordons, and the cards that this node is known to have."""
+"""Cordons, and the cards that this node is known to have.
 
-from collections.abc import Iterator
+Flashing can change which PCI function is a card's ID, and moving it changes them all. So a record
+keeps every name that its card had, and belongs to the card that has any of them.
+"""
+
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from attrs import field, frozen
 
-from fpgaplugin.cache import Inventory, Offer, Reason
-from fpgaplugin.state.records import Loaded, Records, StateError, text
+from fpgaplugin.cache import Card, Inventory, Offer, Reason
+from fpgaplugin.cache.selection import answers_to
+from fpgaplugin.state.records import Loaded, Record, Records, StateError, text, texts
 from fpgaplugin.text import printable
 
 REASON_LIMIT = 256
 
 
+@frozen
+class Identity:
+    #: The card's ID at the time, and then its other PCI functions.
+    addresses: tuple[str, ...]
+    serial: str | None = None
+
+    @classmethod
+    def of(cls, card: Card) -> "Identity":
+        return cls(card.addresses, card.serial)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.addresses, self.serial) if self.serial else self.addresses
+
+    def fits(self, card: Card) -> bool:
+        return any(answers_to(card, name) for name in self.names)
+
+    def meets(self, other: "Identity") -> bool:
+        return not set(self.names).isdisjoint(other.names)
+
+
 @frozen(kw_only=True)
 class KnownCard:
     id: str
+    identity: Identity
     driver: str | None = None
     model: str | None = None
-    serial: str | None = None
+
+    @classmethod
+    def of(cls, card: Card) -> "KnownCard":
+        return cls(id=card.id, identity=Identity.of(card), driver=card.driver, model=card.model)
+
+
+@frozen
+class Cordon:
+    identity: Identity
+    reason: str
 
 
 @frozen
 class CardState:
-    #: The operator's reason, by card ID.
-    cordons: dict[str, str] = field(factory=dict)
-    known: dict[str, KnownCard] = field(factory=dict)
+    #: Both are by the ID that the card had when the record was written.
+    cordons: Mapping[str, Cordon] = field(factory=dict)
+    known: Mapping[str, KnownCard] = field(factory=dict)
     #: What could not be read, as sentences.
     problems: tuple[str, ...] = ()
+    #: Why there may be more cordons than these.
+    doubt: str | None = None
+
+    def identities(self) -> Iterator[tuple[str, Identity]]:
+        yield from ((key, card.identity) for key, card in self.known.items())
+        yield from ((key, cordon.identity) for key, cordon in self.cordons.items())
+
+    def cordoned_names(self) -> dict[str, str]:
+        """The operator's reason, by every name of every cordoned card."""
+        found: dict[str, str] = {}
+        for cordon in self.cordons.values():
+            # A cordon that has no serial, because its card could not tell it, follows it even so.
+            same = [k.identity for k in self.known.values() if k.identity.meets(cordon.identity)]
+            for identity in (cordon.identity, *([] if cordon.identity.serial else same)):
+                found |= dict.fromkeys(identity.names, cordon.reason)
+        return found
+
+    def identity_of(self, card_id: str, inventory: Inventory) -> Identity:
+        """Every name that is known for a card, present or not."""
+        card = inventory.get(card_id)
+        own = Identity.of(card) if card else Identity((card_id,))
+        stored = [
+            its for _, its in self.identities() if (its.fits(card) if card else its.meets(own))
+        ]
+        # Another card may have its old slot by now, so only a card with no serial takes from these.
+        if own.serial:
+            return own
+        addresses = (address for each in (own, *stored) for address in each.addresses)
+        serials = (each.serial for each in stored)
+        return Identity(tuple(dict.fromkeys(addresses)), next(filter(None, serials), None))
+
+    def cordons_on(self, card_id: str, inventory: Inventory) -> list[str]:
+        """The keys of the cordons that keep this card out of service."""
+        card, identity = inventory.get(card_id), self.identity_of(card_id, inventory)
+        moved = [k.identity for k in self.known.values() if card and k.identity.fits(card)]
+        return [
+            key
+            for key, cordon in self.cordons.items()
+            if any(map(cordon.identity.meets, (identity, *moved)))
+            or (card and cordon.identity.fits(card))
+        ]
 
     def missing(self, inventory: Inventory) -> list[KnownCard]:
-        present = {name for card in inventory.values() for name in card.addresses}
-        return [card for card in self.known.values() if card.id not in present]
+        unseen = (known for known in self.known.values() if known.id not in inventory)
+        return [known for known in unseen if not any(map(known.identity.fits, inventory.values()))]
 
 
 def worth_remembering(inventory: Inventory, offer: Offer) -> Iterator[KnownCard]:
@@ -43,24 +120,33 @@ def worth_remembering(inventory: Inventory, offer: Offer) -> Iterator[KnownCard]
     }
     for card in inventory.values():
         if card.id in fit and card.parent is None:
-            yield KnownCard(id=card.id, driver=card.driver, model=card.model, serial=card.serial)
+            yield KnownCard.of(card)
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def _identity(key: str, record: Record) -> Identity:
+    return Identity(
+        tuple(dict.fromkeys([key, *texts(record, "addresses")])), text(record, "serial")
+    )
+
+
+def _record(identity: Identity, **more: str | None) -> Record:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return {**more, "serial": identity.serial, "addresses": [*identity.addresses], "since": now}
 
 
 class CardStore:
-    """Every method but :meth:`load` raises StateError if it could not do its work."""
+    """It blocks. Every method but :meth:`load` raises StateError if it could not do its work."""
 
     def __init__(self, state_dir: Path) -> None:
+        self._state_dir = state_dir
         self.cordons = Records(state_dir, "cordons")
         self.cards = Records(state_dir, "cards")
 
     def load(self, earlier: CardState | None = None) -> CardState:
         """Where a whole folder cannot be read, what ``earlier`` says of it stands."""
         earlier = earlier or CardState()
-        cordons, known, problems = earlier.cordons, earlier.known, []
+        cordons, known, doubt = earlier.cordons, earlier.known, None
+        problems: list[str] = []
 
         def read(records: Records) -> Loaded | None:
             try:
@@ -73,31 +159,35 @@ class CardStore:
 
         # A file's name is enough to go on. Above all, damage must not put a card back in service.
         if loaded := read(self.cordons):
-            cordons = dict.fromkeys(loaded.unreadable, "its cordon cannot be read") | {
-                card: printable((text(record, "reason") or "")[:REASON_LIMIT])
-                for card, record in loaded.records.items()
+            unread = {key: {"reason": "its cordon cannot be read"} for key in loaded.unreadable}
+            cordons = {
+                key: Cordon(
+                    _identity(key, record), printable((text(record, "reason") or "")[:REASON_LIMIT])
+                )
+                for key, record in {**unread, **loaded.records}.items()
             }
+        elif not self._state_dir.is_file():  # where no cordon can ever have been stored
+            doubt = problems[0]
         if loaded := read(self.cards):
-            known = {card: KnownCard(id=card) for card in loaded.unreadable} | {
-                card: KnownCard(
-                    id=card,
+            known = {
+                key: KnownCard(
+                    id=key,
+                    identity=_identity(key, record),
                     driver=text(record, "driver"),
                     model=text(record, "model"),
-                    serial=text(record, "serial"),
                 )
-                for card, record in loaded.records.items()
+                for key, record in {**{k: {} for k in loaded.unreadable}, **loaded.records}.items()
             }
-        return CardState(cordons, known, tuple(problems))
+        return CardState(cordons, known, tuple(problems), doubt)
 
-    def cordon(self, card_id: str, reason: str) -> None:
-        self.cordons.put(card_id, {"reason": reason, "since": _now()})
+    def cordon(self, card_id: str, reason: str, identity: Identity | None = None) -> None:
+        self.cordons.put(card_id, _record(identity or Identity((card_id,)), reason=reason))
 
-    def uncordon(self, card_id: str) -> None:
-        self.cordons.delete(card_id)
+    def uncordon(self, key: str) -> None:
+        self.cordons.delete(key)
 
     def remember(self, card: KnownCard) -> None:
-        record = {"driver": card.driver, "model": card.model, "serial": card.serial}
-        self.cards.put(card.id, record | {"since": _now()})
+        self.cards.put(card.id, _record(card.identity, driver=card.driver, model=card.model))
 
-    def forget(self, card_id: str) -> None:
-        self.cards.delete(card_id)
+    def forget(self, key: str) -> None:
+        self.cards.delete(key)

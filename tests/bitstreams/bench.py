@@ -7,16 +7,18 @@ from attrs import evolve
 from prometheus_client import CollectorRegistry
 
 from fpgaplugin.bitstreams import Programmer
-from fpgaplugin.cache import DeviceCache, Mode
+from fpgaplugin.cache import Mode
 from fpgaplugin.config import Config
 from fpgaplugin.sim.programming import SimulatedEngine
-from fpgaplugin.tasks import Latest
 from tests.bitstreams.files import fill
+from tests.support.service import service
 
 
 class Bench:
-    def __init__(self, node, config, cache):
-        self.node, self.config, self.cache = node, Latest(config), cache
+    def __init__(self, node, served):
+        self.node, self.served = node, served
+        self.config, self.cache = served.config, served.cache
+        config = self.config.value
         self.store = config.bitstream_dir
         #: The port of each ioctl that has begun.
         self.ioctls = []
@@ -36,13 +38,9 @@ class Bench:
             state_dir=node.root / "state",
             bitstream_dir=fill(node.root / "store"),
         )
-        config = evolve(config, **settings)
-        cache = DeviceCache(config.discovery, config.policy, poll_interval=0.05, hold_down=0)
-        async with cache:
-            bench = cls(node, config, cache)
-            async for snapshot in cache.snapshots():
-                if len(snapshot.inventory) == len(node.cards()):
-                    break
+        config = evolve(config, poll_interval=0.05, hold_down=0, **settings)
+        async with service(evolve(config, plugin_dir=node.root / "device-plugins")) as served:
+            bench = cls(node, served)
             try:
                 yield bench
             finally:
@@ -50,7 +48,7 @@ class Bench:
 
     def restart(self):
         self.registry = CollectorRegistry()
-        self.programmer = Programmer(
+        self.programmer = self.served.programmer = Programmer(
             config=self.config, cache=self.cache, registry=self.registry, open_engine=self._open
         )
 

@@ -106,6 +106,11 @@ def test_simulate_and_list(root, cli):
         "nodes": ["/dev/dfl-port.0"],
         "temperature_celsius": 45,
         "holders": [],
+        "timestamp": None,
+        "masked_reason": None,
+        "masked_detail": None,
+        "loaded_functions": [NLB0],
+        "waiting_for": [],
     }
 
 

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from fpgaplugin.allocation.hold_store import HoldStore
-from fpgaplugin.cache import CardRule, Hold, Mode, Reason
+from fpgaplugin.cache import CardRule, Mode, Reason
 from fpgaplugin.diagnosis.cards import examine_cards
 from fpgaplugin.diagnosis.findings import FIXES
-from fpgaplugin.diagnosis.survey import survey
 from fpgaplugin.sim import NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
-from fpgaplugin.state.cards import CardStore, KnownCard
+from fpgaplugin.state.cards import CardStore, Identity, KnownCard
+from fpgaplugin.state.records import Records
 from tests.support.names import AF0
+from tests.support.service import status_of
 from tests.support.trees import attribute, write
 
 ADDRESS = "0000:00:05.0"
@@ -21,7 +21,7 @@ ADDRESS = "0000:00:05.0"
 @pytest.fixture
 def examine(config):
     async def examine(**settings):
-        return await examine_cards(await survey(config(**settings)), config(**settings))
+        return await examine_cards(await status_of(config(**settings)), config(**settings))
 
     return examine
 
@@ -156,7 +156,7 @@ async def test_a_cordon_excuses_a_card_that_is_broken_driverless_or_gone(
     store, cards = CardStore(root / "state"), [ADDRESS, node.plug(fault="dead"), "0000:99:00.0"]
     pci_function(ADDRESS, 0x8086, 0x0B30)
     for card in cards:
-        store.remember(KnownCard(id=card))
+        store.remember(KnownCard(id=card, identity=Identity((card,))))
     findings = await examine(state_dir=root / "state")
     assert verdicts(findings) == ["problem no-driver", "problem dead", "problem missing"]
     assert "fpgaplugin forget 0000:99:00.0" in findings[2].fix
@@ -181,9 +181,8 @@ async def test_a_held_device_names_its_pod_and_is_no_problem(root, node, examine
 
 async def test_a_stale_path_is_a_problem(root, node, examine):
     node.plug()
-    ports, nodes = frozenset({"0000:99:00.0-port0"}), frozenset({"dfl-port.0"})
-    hold = Hold(resource=AF0, device_id="dfl-port.0", ports=ports, nodes=nodes)
-    HoldStore(root / "state").save({hold})
+    hold = {"resource": AF0, "device": "dfl-port.0", "ports": ["x"], "nodes": ["dfl-port.0"]}
+    Records(root / "state", "holds").put("a", hold)
     async with StandInKubelet.running(root) as kubelet:
         kubelet.containers["team", "job", "main"] = AF0, ["dfl-port.0"]
         findings = await examine(state_dir=root / "state")

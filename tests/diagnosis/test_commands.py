@@ -1,6 +1,7 @@
 import json
 
 from fpgaplugin.state.cards import CardStore
+from tests.support.commands import ALONE
 
 
 def test_doctor_s_status_and_words(node, cli):
@@ -58,4 +59,4 @@ def test_list_gives_the_names_in_claims_under_dra(node, cli):
 def test_a_pattern_that_names_a_driverless_function_is_no_typo(pci_function, cli):
     pci_function("0000:05:00.0", 0x10EE, 0x9038)
     said = cli("list", "--ignore=05:00.0", "--ignore=typo").stderr
-    assert said == "fpgaplugin: the pattern 'typo' matches no device\n"
+    assert said == ALONE + "fpgaplugin: the pattern 'typo' matches no device\n"

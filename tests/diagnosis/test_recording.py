@@ -8,9 +8,9 @@ from fpgaplugin.cli.display import describe
 from fpgaplugin.cli.snapshot import looking_at
 from fpgaplugin.diagnosis.cards import examine_cards
 from fpgaplugin.diagnosis.recording import record
-from fpgaplugin.diagnosis.survey import survey
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.sim import DRIVERS, NLB0, manifest
+from tests.support.service import status_of
 from tests.support.trees import attribute, write
 
 # They block while the card is programmed, so a snapshot has no readings of them.
@@ -23,7 +23,7 @@ async def snapshot(config):
 
 async def account(config):
     """All that `list` and `doctor` draw on, but for serial numbers."""
-    node = await survey(config)
+    node = await status_of(config)
     readings = {
         card: [reading for reading in taken.readings if reading.sensor not in LOCKED]
         for card, taken in node.readings.items()
@@ -110,7 +110,7 @@ async def test_a_hung_card_is_recorded_as_hung_and_costs_no_other(root, node, co
     (root / "snapshot").write_text(await snapshot(config()))
     node.heal(hung)  # lets the blocked threads go
     with looking_at(root / "snapshot", config()) as loaded:
-        devices = (await survey(loaded)).devices()
+        devices = (await status_of(loaded)).devices()
         (pipe,) = (loaded.sysfs_root / "devices").glob(f"**/{hung}/**/afu_id")
         os.close(os.open(pipe, os.O_RDWR))
     assert [device.fault and device.fault.reason for device in devices] == ["hung", None]

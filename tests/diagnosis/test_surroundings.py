@@ -6,8 +6,8 @@ import pytest
 from fpgaplugin.cache import uevents
 from fpgaplugin.config import Api
 from fpgaplugin.diagnosis import surroundings
-from fpgaplugin.diagnosis.survey import survey
 from fpgaplugin.sim.kubelet import StandInKubelet
+from tests.support.service import status_of
 from tests.support.trees import write
 
 
@@ -16,8 +16,8 @@ def examine(config):
     """The findings by their check."""
 
     async def examine(**settings):
-        findings = surroundings.examine_surroundings(
-            await survey(config(**settings)), config(**settings)
+        findings = await surroundings.examine_surroundings(
+            await status_of(config(**settings)), config(**settings)
         )
         assert all(finding.fix for finding in findings if finding.severity != "ok")
         return {finding.reason: finding for finding in findings}

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 import grpc
 
-from fpgaplugin.allocation.pod_resources import SERVICE as POD_RESOURCES
 from fpgaplugin.frontends.dra.service import REGISTRATION, SERVICE
+from fpgaplugin.kube.pod_resources import SERVICE as POD_RESOURCES
 from fpgaplugin.wire import dra_pb2, plugin_registry_pb2, pod_resources_pb2, rpc
 from tests.support.waiting import eventually
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.frontends.dra.claims import assignments
+from fpgaplugin.node.grant import AllocationError
 from tests.dra.cluster import DRIVER, NODE_NAME, allocated, config, result
 
 

@@ -14,7 +14,7 @@ from fpgaplugin.frontends.dra.prepared import (
     PreparedClaim,
     PreparedClaims,
     driver_folder,
-    recorded_devices,
+    recorded_claims,
     this_boot,
 )
 from fpgaplugin.sim import NLB0, NLB3
@@ -40,7 +40,7 @@ STEPS = [
     ("prepare", "bitstreams.history:History", "conclude"),
     ("prepare", "frontends.dra.prepared:PreparedClaims", "put"),
     ("prepare", "frontends.dra.specs", "write_spec"),
-    ("prepare", "allocation.holds:Holds", "granted"),
+    ("prepare", "frontends.dra.service", "cdi_name"),
     ("unprepare", "frontends.dra.prepared:PreparedClaims", "remove"),
     ("unprepare", "frontends.dra.specs", "write_spec"),
     ("unprepare", "frontends.dra.service:api", "Release"),
@@ -107,9 +107,9 @@ async def test_a_record_that_is_written_after_the_deadline_is_not_lost_sight_of(
     may_finish.set()
     with pytest.raises(asyncio.CancelledError):
         await call
-    await eventually(lambda: recorded_devices(root) == {PORT0})
+    await eventually(lambda: recorded_claims(root) == [claim])
     await store.remove(claim.uid)
-    assert recorded_devices(root) == set()
+    assert recorded_claims(root) == []
 
 
 async def test_senseless_answers_stop_nothing_and_free_nothing(root, node, cluster, driver):

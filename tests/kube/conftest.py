@@ -4,16 +4,17 @@ import pytest
 from attrs import evolve, frozen
 from prometheus_client import CollectorRegistry
 
-from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import Config
 from fpgaplugin.kube import publisher
 from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.kube.courier import Pace
 from fpgaplugin.kube.retry import Backoff
+from fpgaplugin.node.service import NodeService
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.tasks import Latest, background
 from tests.support.api_server import ApiServer
+from tests.support.service import service
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ async def api(server):
 class Publishing:
     config: Latest
     cache: DeviceCache
-    holds: Holds
+    node: NodeService
     kubelet: StandInKubelet
     registry: CollectorRegistry
 
@@ -43,7 +44,7 @@ class Publishing:
 
     async def hold(self, pod, resource, *ids):
         self.kubelet.containers["default", pod, "main"] = resource, ids
-        await self.holds.ask(30)
+        await self.node.tenancy.hearing.ask(30)
 
 
 @pytest.fixture
@@ -58,18 +59,11 @@ def publishing(root, node, api, monkeypatch):
         config = evolve(config, plugin_dir=root / "device-plugins", **settings)
         async with AsyncExitStack() as stack:
             kubelet = await stack.enter_async_context(StandInKubelet.running(root))
-            cache = DeviceCache(config.discovery, config.policy, poll_interval=0.02, hold_down=0)
-            await stack.enter_async_context(cache)
-            # A busy machine can make a card miss the first snapshot.
-            async for snapshot in cache.snapshots():
-                if len(snapshot.inventory) == len(node.cards()):
-                    break
-            holds = Holds(cache, config.pod_resources, None, cdi=False)
-            await holds.refresh(30)
-            live, registry = Latest(config), CollectorRegistry()
-            tasks = await stack.enter_async_context(background())
-            tasks.start("holds", holds.run())
-            tasks.start("publisher", publisher.Publisher(live, api, cache, holds, registry).run())
-            yield Publishing(live, cache, holds, kubelet, registry)
+            config = evolve(config, poll_interval=0.02, hold_down=0)
+            served = await stack.enter_async_context(service(config))
+            await served.tenancy.hearing.ask(30)
+            tasks, registry = await stack.enter_async_context(background()), CollectorRegistry()
+            tasks.start("publisher", publisher.Publisher(served, api, registry).run())
+            yield Publishing(served.config, served.cache, served, kubelet, registry)
 
     return running

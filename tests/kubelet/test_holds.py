@@ -1,25 +1,16 @@
 """One port, one holder, through the real daemon."""
 
 import json
-import sys
 
 import pytest
 
-from fpgaplugin.allocation.hold_store import HoldStore
-from fpgaplugin.cache import Hold
 from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
+from fpgaplugin.state.records import Records
 from tests.support.metrics import scrape, until_metric
 from tests.support.names import AF0, AF3, REGION
 from tests.support.trees import write
 from tests.support.waiting import eventually
-
-# The daemon, with a hold that ends after one second instead of ten.
-IMPATIENT = [
-    sys.executable,
-    "-c",
-    "import fpgaplugin.allocation.ledger as l, fpgaplugin.cli as c; l.RELEASE_AFTER = 1; c.main()",
-]
 
 
 def swap_numbers(node, functions=(NLB0, NLB0)):
@@ -37,7 +28,7 @@ def cdi_nodes(root):
 
 async def test_a_held_port_that_is_reprogrammed_is_not_free_until_its_pod_goes(root, node, serve):
     node.plug()
-    async with StandInKubelet.running(root) as kubelet, serve(command=IMPATIENT) as daemon:
+    async with StandInKubelet.running(root) as kubelet, serve() as daemon:
         await kubelet.until(lambda: AF0 in kubelet.view)
         await kubelet.allocate(AF0, "dfl-port.0", pod='quote"and\nnewline')
         seen = set()
@@ -172,11 +163,13 @@ async def test_a_hold_is_known_in_the_first_list_to_a_kubelet_that_comes_late(
     async with StandInKubelet.running(root, started=False) as kubelet:
         kubelet.on_list = lambda _, listed: seen.extend(d.health for d in listed.devices)
         if stored:
-            HoldStore(root).save({Hold(resource=AF0, device_id="dfl-port.0", ports=frozenset("x"))})
+            Records(root, "holds").put(
+                "a", {"resource": AF0, "device": "dfl-port.0", "ports": ["x"]}
+            )
         else:
             kubelet.containers["default", "old", "main"] = AF0, ["dfl-port.0"]
         async with serve("--state-dir", root) as daemon:
-            await daemon.logged("no hold ends" if stored else "not guarded")
+            await daemon.logged("no lease ends" if stored else "not guarded")
             await kubelet.start()
             await kubelet.until(lambda: seen)
 

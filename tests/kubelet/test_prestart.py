@@ -4,16 +4,14 @@ import asyncio
 
 import pytest
 
-from fpgaplugin.allocation.grant import AllocationError, find_device, make_grant
-from fpgaplugin.allocation.holds import Holds
 from fpgaplugin.cache import Mode
 from fpgaplugin.cache.policy import Alias
 from fpgaplugin.config import FunctionRule
 from fpgaplugin.frontends.kubelet import prestart
 from fpgaplugin.kube.api import ApiClient
+from fpgaplugin.node.grant import AllocationError, find_device
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
-from fpgaplugin.tasks import background
 from tests.bitstreams.bench import Bench
 from tests.bitstreams.files import OTHER_INTERFACE
 from tests.support.api_server import ApiServer
@@ -34,22 +32,15 @@ def variables(*functions, interface=INTERFACE):
 
 
 class Site:
-    def __init__(self, bench, kubelet, server, holds, api):
-        self.bench, self.kubelet, self.server, self.holds = bench, kubelet, server, holds
-        self.pre_start = prestart.PreStart(
-            config=bench.config,
-            cache=bench.cache,
-            holds=holds,
-            api=api,
-            programmer=bench.programmer,
-            registry=bench.registry,
-        )
+    def __init__(self, bench, kubelet, server, api):
+        self.bench, self.kubelet, self.server = bench, kubelet, server
+        self.pre_start = prestart.PreStart(bench.served, api, bench.registry)
 
     def admit(self, annotations=None, *, ids=(FME,), resource=REGION, env=(), init=(), **more):
         """Give the pod default/tenant some devices."""
         cache = self.bench.cache
         devices = [find_device(cache.snapshot, resource, id_) for id_ in ids]
-        self.holds.granted(resource, make_grant(cache, devices))
+        self.bench.served.acquire([devices])
         self.kubelet.containers["default", "tenant", "main"] = resource, ids
         metadata = {"namespace": "default", "name": "tenant", "annotations": annotations}
         spec = {"containers": [{"name": "main", "env": env}], "initContainers": init}
@@ -90,13 +81,13 @@ async def site(root, node, cdi):
     with ApiServer.running(root) as server:
         async with (
             StandInKubelet.running(root) as kubelet,
-            Bench.running(node, kubeconfig=server.kubeconfig, node_name="here") as bench,
+            Bench.running(
+                node, kubeconfig=server.kubeconfig, node_name="here", cdi=cdi, cdi_dir=root / "cdi"
+            ) as bench,
             ApiClient(bench.config.value) as api,
-            background() as tasks,
         ):
-            holds = Holds(bench.cache, root / "pod-resources/kubelet.sock", None, cdi=cdi)
-            tasks.start("holds", holds.run())
-            yield Site(bench, kubelet, server, holds, api)
+            await bench.served.tenancy.hearing.ask()
+            yield Site(bench, kubelet, server, api)
 
 
 @pytest.mark.parametrize(
@@ -213,9 +204,10 @@ async def test_nodes_that_now_name_another_card_are_not_programmed(site):
 
 @pytest.mark.parametrize("cdi", [True])
 async def test_a_cdi_grant_is_followed_to_its_card(site):
+    site.admit(ids=["dfl-fme.1"])
     site.kubelet.containers["default", "neighbour", "main"] = REGION, ["dfl-fme.1"]
     site.admit({FUNCTION: "nlb3"})
-    await site.holds.ask()
+    await site.bench.served.tenancy.hearing.ask()
     await site.swap_numbers()
     await site.start()
     assert (site.functions(), site.bench.ioctls) == ([NLB3, NLB0], ["dfl-port.1"])

@@ -52,7 +52,7 @@ class Node(RuleBasedStateMachine):
             kubelet = await stack.enter_async_context(StandInKubelet.running(self.root))
             daemon = Daemon(LiveConfig(Sources(flags)))
             (await stack.enter_async_context(background())).start("daemon", daemon.run())
-            started.set_result((kubelet, daemon._cache))
+            started.set_result((kubelet, (await eventually(lambda: daemon.node)).cache))
             await asyncio.Future()
 
     def pick(self, data):

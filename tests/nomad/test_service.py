@@ -1,5 +1,5 @@
 import shutil
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from datetime import timedelta
 from unittest.mock import AsyncMock, Mock
 
@@ -7,7 +7,6 @@ import grpc
 import msgpack
 import pytest
 
-from fpgaplugin.cache import Sensors
 from fpgaplugin.frontends.nomad import groups, options, service
 from fpgaplugin.frontends.nomad.provider import Provider
 from fpgaplugin.frontends.nomad.service import Service
@@ -50,17 +49,16 @@ async def test_roots_that_do_not_exist_are_no_error(launch, root):
 async def test_a_bug_in_describing_devices_empties_the_stream_without_ending_it(node, monkeypatch):
     node.plug()
     roots = {"sysfs_root": str(node.sysfs), "dev_root": str(node.dev)}
-    with closing(Sensors()) as sensors:
-        provider = Provider(sensors)
-        provider.configure(options.read(msgpack.packb(roots)))
-        stream = Service(provider, stop=None)._fingerprint(api.Nothing(), None)
-        async with background() as tasks, aclosing(stream):
-            tasks.start("devices", provider.run())
-            with monkeypatch.context() as patch:
-                patch.setattr(groups, "fingerprint", lambda offer: 1 / 0)
-                assert not (await anext(stream)).groups
-            node.plug()
-            assert FIRST in health(await anext(stream))
+    provider = Provider()
+    provider.configure(options.read(msgpack.packb(roots)))
+    stream = Service(provider, stop=None)._fingerprint(api.Nothing(), None)
+    async with background() as tasks, aclosing(stream):
+        tasks.start("devices", provider.run())
+        with monkeypatch.context() as patch:
+            patch.setattr(groups, "fingerprint", lambda offer: 1 / 0)
+            assert not (await anext(stream)).groups
+        node.plug()
+        assert FIRST in health(await anext(stream))
 
 
 async def test_a_reservation_has_the_nodes_and_variables_of_a_grant(launch, node):
@@ -135,9 +133,11 @@ async def test_a_reserved_device_is_unhealthy_in_any_other_group(launch, node):
         await plugin.reserve("dfl-port.0")
         node.program(card, NLB3)
         moved = await until_health(stream, {SECOND: {"dfl-port.0": "held", "dfl-port.1": ""}})
-        assert "until the plugin restarts" in moved.groups[0].devices[0].reason
-        assert "until the plugin restarts" in await refusal(plugin.reserve("dfl-port.0"))
-        await eventually(lambda: any("a task reserved" in line for line in plugin.logged("warn")))
+        assert "fpgaplugin release" in moved.groups[0].devices[0].reason
+        assert "fpgaplugin release" in await refusal(plugin.reserve("dfl-port.0"))
+        await eventually(
+            lambda: any("a Nomad task has it" in line for line in plugin.logged("info"))
+        )
         node.program(card, NLB0)
         await until_health(stream, {FIRST: {"dfl-port.0": "", "dfl-port.1": ""}})
 
@@ -145,7 +145,7 @@ async def test_a_reserved_device_is_unhealthy_in_any_other_group(launch, node):
         await until_health(stream, {})
         node.plug(slot=3)
         renamed = await until_health(stream, {FIRST: {"dfl-port.0": "stale-path"}})
-        assert "until the plugin restarts" in renamed.groups[0].devices[0].reason
+        assert "fpgaplugin release" in renamed.groups[0].devices[0].reason
 
 
 async def test_a_bad_file_stops_a_starting_agent_and_is_waited_out_under_a_running_one(

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from fpgaplugin.state.cards import CardStore, KnownCard
+from fpgaplugin.state.cards import CardStore, Identity, KnownCard
 from fpgaplugin.state.records import Records, StateError
 from tests.support.trees import write
 
@@ -24,8 +24,10 @@ def test_format_one_opens(root):
 
     state = CardStore(root).load()
 
-    assert (state.cordons, state.problems) == ({CARD: "new shell"}, ())
-    assert state.known == {CARD: KnownCard(id=CARD, driver="dfl", model="M")}
+    assert (state.cordoned_names(), state.problems) == ({CARD: "new shell"}, ())
+    assert state.known == {
+        CARD: KnownCard(id=CARD, identity=Identity((CARD,)), driver="dfl", model="M")
+    }
 
 
 def test_a_key_stays_inside_its_folder(root):
@@ -83,7 +85,7 @@ def test_a_folder_that_cannot_be_listed_lifts_no_cordon(root):
 
     state = store.load(earlier)
 
-    assert (state.cordons, len(state.problems)) == ({CARD: "why"}, 1)
+    assert (state.cordoned_names(), len(state.problems)) == ({CARD: "why"}, 1)
 
 
 WRITER = """

@@ -17,3 +17,7 @@ def run(*arguments, environ=None):
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+#: What a command says first on stderr where there is no daemon.
+ALONE = "fpgaplugin: no daemon answers, so this command is looking at the cards by itself\n"

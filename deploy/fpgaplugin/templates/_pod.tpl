@@ -25,6 +25,9 @@ cdi: "true"
 {{- if .Values.stateDir }}
 state-dir: /var/lib/fpgaplugin
 {{- end }}
+{{- if .Values.cgroupDir }}
+cgroup-root: /host/cgroup
+{{- end }}
 {{- if include "fpgaplugin.bitstreamDir" . }}
 bitstream-dir: /bitstreams
 {{- end }}
@@ -68,6 +71,9 @@ state:
   host: {{ ternary . (print $simulation "-state") (empty $simulation) | quote }}
   pod: /var/lib/fpgaplugin
   create: true
+{{- end }}
+{{- with .Values.cgroupDir }}
+cgroups: {host: {{ quote . }}, pod: /host/cgroup, readOnly: true}
 {{- end }}
 {{- with $bitstreams }}
 bitstreams: {host: {{ quote . }}, pod: /bitstreams, create: true, readOnly: true}

@@ -103,6 +103,8 @@ spec:
             - name: config
               mountPath: /etc/fpgaplugin
               readOnly: true
+            - name: run
+              mountPath: /run/fpgaplugin
             {{- range $name, $folder := $folders }}
             - name: {{ $name }}
               mountPath: {{ $folder.pod | default $folder.host | quote }}
@@ -117,6 +119,8 @@ spec:
         - name: config
           configMap:
             name: {{ include "fpgaplugin.name" . }}
+        - name: run # for the control socket
+          emptyDir: {}
         {{- range $name, $folder := $folders }}
         - name: {{ $name }}
           hostPath:

@@ -4,9 +4,9 @@ from difflib import get_close_matches
 
 from attrs import frozen
 
-from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.kube.kinds import Kind, Object
+from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.text import quoted
 
 CLAIM = Kind("ResourceClaim", "resourceclaims", namespaced=True, group="resource.k8s.io")
@@ -59,6 +59,10 @@ def _function(config: Object) -> str | None:
 
 def is_allocated(claim: Object) -> bool:
     return bool(claim.get("status", {}).get("allocation"))
+
+
+def reserved_for(claim: Object) -> frozenset[str]:
+    return frozenset(user["uid"] for user in claim.get("status", {}).get("reservedFor", ()))
 
 
 def assignments(claim: Object, node: str) -> list[Assignment]:

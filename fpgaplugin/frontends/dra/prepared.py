@@ -8,15 +8,17 @@ import asyncio
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import frozen
+from attrs import field, frozen
 
 from fpgaplugin.cache import Mode
 from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.frontends.dra.claims import Assignment
+from fpgaplugin.node.evidence import Prepared
+from fpgaplugin.node.lease import Name
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
 
 log = logging.getLogger(__name__)
@@ -40,11 +42,21 @@ class PreparedClaim:
     assignments: tuple[Assignment, ...]
     #: The kernel's ID of the boot in which it was last prepared. No function outlasts a boot.
     boot: str
+    #: The UIDs of the pods that it was reserved for. Its lease keeps them, and its record does not.
+    pods: frozenset[str] = field(default=frozenset(), eq=False)
 
     @property
     def exclusive(self) -> list[str]:
         """The names of the devices that it has to itself."""
         return [each.device for each in self.assignments if not each.admin]
+
+    def as_evidence(self) -> Prepared:
+        def names(*, admin: bool) -> tuple[Name, ...]:
+            some = (each for each in self.assignments if each.admin is admin)
+            return tuple(Name(CLAIMED, each.device, str(self)) for each in some)
+
+        exclusive, watched = names(admin=False), names(admin=True)
+        return Prepared(uid=self.uid, exclusive=exclusive, watched=watched, pods=self.pods)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -93,19 +105,14 @@ def driver_folder(kubelet_dir: Path) -> Path:
     return kubelet_dir / "plugins" / CLAIMED
 
 
-def devices_in_use(claims: Iterable[PreparedClaim]) -> set[str]:
-    """No pod can be running on a claim that has not been prepared since the node booted."""
-    return {a.device for claim in claims if claim.boot == this_boot() for a in claim.assignments}
-
-
-def recorded_devices(kubelet_dir: Path) -> set[str]:
-    """For commands that run beside the daemon. It changes nothing, and leaves damage to that."""
+def recorded_claims(kubelet_dir: Path) -> list[PreparedClaim]:
+    """It changes nothing, and leaves damage to :class:`PreparedClaims`."""
     claims = []
     with suppress(StateError):
         for uid, record in Records(driver_folder(kubelet_dir), "claims").load().records.items():
             with suppress(ValueError):
                 claims.append(_decode(uid, record))
-    return devices_in_use(claims)
+    return claims
 
 
 async def _to_the_end(write: Callable[[], None], then: Callable[[], object]) -> None:

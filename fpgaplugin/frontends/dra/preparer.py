@@ -7,59 +7,51 @@ leaves either nothing, or a record from which the same answer comes again.
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from functools import partial
+from http import HTTPStatus
 from weakref import WeakValueDictionary
 
 from attrs import evolve
 
-from fpgaplugin.allocation.cdi import CdiSpecs
-from fpgaplugin.allocation.grant import AllocationError, Grant, make_grant
-from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.bitstreams import Confirm, disturbed_ports
-from fpgaplugin.cache import Card, Device, DeviceCache, Port, Reason
+from fpgaplugin.cache import Device
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
-from fpgaplugin.cache.offer import ports_by_name
 from fpgaplugin.frontends.dra.attributes import loaded_function
-from fpgaplugin.frontends.dra.claims import CLAIM, Assignment, assignments
-from fpgaplugin.frontends.dra.functions import Functions
+from fpgaplugin.frontends.dra.claims import (
+    CLAIM,
+    Assignment,
+    assignments,
+    is_allocated,
+    reserved_for,
+)
+from fpgaplugin.frontends.dra.functions import load_function
 from fpgaplugin.frontends.dra.prepared import (
     PreparedClaim,
     PreparedClaims,
-    devices_in_use,
     this_boot,
 )
 from fpgaplugin.frontends.dra.specs import ClaimSpec, devices_by_name, grant_for
 from fpgaplugin.kube.answers import reading
-from fpgaplugin.kube.api import ApiClient, ApiError
+from fpgaplugin.kube.api import TIMEOUT, ApiClient, ApiError
+from fpgaplugin.node.evidence import Unprepared
+from fpgaplugin.node.grant import AllocationError, Grant
+from fpgaplugin.node.lease import Lease
+from fpgaplugin.node.service import NodeService
 from fpgaplugin.tasks import all_of
 from fpgaplugin.text import quoted
 
 log = logging.getLogger(__name__)
 
+# An unprepare must not wait out an outage of the API server.
+_BRIEFLY = 2.0
+
 
 class Preparer:
     def __init__(
-        self,
-        *,
-        node: str,
-        api: ApiClient,
-        cache: DeviceCache,
-        holds: Holds,
-        cdi: CdiSpecs,
-        spec: ClaimSpec,
-        store: PreparedClaims,
-        functions: Functions,
+        self, node: NodeService, api: ApiClient, spec: ClaimSpec, store: PreparedClaims
     ) -> None:
-        self._node = node
-        self._api = api
-        self._cache = cache
-        self._holds = holds
-        self._cdi = cdi
-        self._spec = spec
-        self._store = store
-        self._functions = functions
-        self._preparing: dict[str, PreparedClaim] = {}
+        self._node, self._api, self._spec, self._store = node, api, spec, store
+        self._cache = node.cache
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         # The kubelet reports a claim for a moment longer, and it must not be recovered then.
         self._just_unprepared: deque[str] = deque(maxlen=256)
@@ -80,33 +72,58 @@ class Preparer:
             if claim.uid != uid:
                 raise AllocationError("it was deleted, and another of its name has taken its place")
             if known and _asked(known) == _asked(claim):
-                return await self._make_ready(known, partial(self._confirm, known))
+                claim = evolve(known, pods=claim.pods)
+                self._node.observe(claim.as_evidence())
+                return await self._make_ready(claim)
             # A device plugin's pods, from before a change of API, are known only to the kubelet.
-            await self._holds.refresh()
-            make_grant(self._cache, [self._on_offer(each.device) for each in claim.assignments])
-            return await self._make_ready(claim, partial(self._confirm, claim))
+            await self._node.tenancy.hearing.hear_out(timeout=5)
+            devices = [self._on_offer(each.device) for each in claim.assignments]
+            self._node.acquire_for_claim(claim.as_evidence(), devices)
+            return await self._make_ready(claim)
 
     async def recover(self, namespace: str, name: str) -> None:
         """Record a claim again that the kubelet says is prepared."""
         claim = await self._read(namespace, name)
         async with self._locks.setdefault(claim.uid, asyncio.Lock()):
             if claim.uid not in (*self._store.by_uid, *self._just_unprepared):
-                await self._make_ready(claim, _never)
+                self._node.observe(claim.as_evidence())
+                await self._make_ready(claim, running=True)
 
     async def unprepare(self, uid: str) -> None:
         async with self._locks.setdefault(uid, asyncio.Lock()):
             self._just_unprepared.append(uid)
-            if claim := await self._store.remove(uid):
+            if claim := self._store.by_uid.get(uid):
+                # In the ordinary way the claim stays allocated until this call has returned. If it
+                # has gone, its pod was force-deleted, and the kubelet may not have waited for it.
+                orderly = claim.boot != this_boot() or await self.stands(claim, _BRIEFLY) is True
+                await self._node.tenancy.save()  # for its lease to outlast the record
+                try:
+                    await self._store.remove(uid)
+                finally:
+                    if uid not in self._store.by_uid:
+                        self._node.observe(Unprepared(uid=uid, orderly=orderly))
                 log.info("unprepared the claim %s", claim)
+
+    async def stands(self, claim: PreparedClaim, timeout: float = TIMEOUT) -> bool | None:
+        """Whether the API server has the claim, allocated. None if it does not say."""
+        try:
+            found = await self._api.get(CLAIM, claim.name, claim.namespace, timeout=timeout)
+            with reading(CLAIM):
+                return found["metadata"]["uid"] == claim.uid and is_allocated(found)
+        except ApiError as error:
+            return False if error.status == HTTPStatus.NOT_FOUND else None
 
     def cdi_devices(self, claim: PreparedClaim, assignment: Assignment) -> list[str]:
         """The CDI devices that have the nodes of one of a claim's devices."""
-        return self._cdi.names_for(self._grant(claim, [assignment]))
+        assert self._node.cdi
+        return self._node.cdi.names_for(self._grant(claim, [assignment]))
 
     async def _read(self, namespace: str, name: str) -> PreparedClaim:
         found = await self._api.get(CLAIM, name, namespace)
+        node_name = self._node.config.value.node_name or ""
         with reading(CLAIM):
-            uid, ours = found["metadata"]["uid"], assignments(found, self._node)
+            uid, ours = found["metadata"]["uid"], assignments(found, node_name)
+            pods = reserved_for(found)
         if not ours:
             raise AllocationError(f"it has no device of {CLAIMED}")
         return PreparedClaim(
@@ -116,6 +133,7 @@ class Preparer:
             mode=self._cache.policy.mode,
             assignments=tuple(ours),
             boot=this_boot(),
+            pods=pods,
         )
 
     def _on_offer(self, name: str) -> Device:
@@ -131,27 +149,26 @@ class Preparer:
         inventory = self._cache.snapshot.inventory
         return grant_for([*some], devices_by_name(inventory, claim.mode), inventory)
 
-    async def _make_ready(self, claim: PreparedClaim, confirm: Confirm) -> PreparedClaim:
-        self._require_free(claim)
-        self._preparing[claim.uid] = claim
+    async def _make_ready(self, claim: PreparedClaim, *, running: bool = False) -> PreparedClaim:
+        """For a claim that has its lease. With ``running`` pods, nothing is programmed."""
         try:
-            loaded = await all_of(self._loaded(claim, each, confirm) for each in claim.assignments)
+            loaded = await all_of(self._loaded(claim, each, running) for each in claim.assignments)
             claim = evolve(claim, assignments=tuple(loaded), boot=this_boot())
-            grant = self._grant(claim, claim.assignments)
-            self._cdi.names_for(grant)
+            for each in claim.assignments:
+                self.cdi_devices(claim, each)
             await self._store.put(claim)
         finally:
-            del self._preparing[claim.uid]
-        self._spec.sync(self.claims, self._cache.snapshot.inventory)
+            if claim.uid not in self._store.by_uid:
+                self._node.observe(Unprepared(uid=claim.uid, orderly=not running))
+        self._spec.sync(self.claims)
         if self._spec.problem:
             raise AllocationError(self._spec.problem)
-        named = tuple(evolve(device, id=claimed_name(device.key)) for device in grant.devices)
-        self._holds.granted(CLAIMED, Grant(named))
-        log.info("prepared the claim %s: %s", claim, ", ".join(device.id for device in named))
+        devices = dict.fromkeys(each.device for each in claim.assignments)
+        log.info("prepared the claim %s: %s", claim, ", ".join(devices))
         return claim
 
     async def _loaded(
-        self, claim: PreparedClaim, assignment: Assignment, confirm: Confirm
+        self, claim: PreparedClaim, assignment: Assignment, running: bool
     ) -> Assignment:
         if assignment.admin:
             return assignment
@@ -160,49 +177,25 @@ class Preparer:
         # Its pods may be running, and the store may have another image under that name by now.
         if assignment.function_id and (assignment.function_id, claim.boot) == (loaded, this_boot()):
             return assignment
-        function_id = await self._functions.load(
-            device, assignment.function, claim.namespace, confirm
+
+        def is_own(lease: Lease) -> bool:
+            """Whoever has admin access to one of its devices has accepted what its holder does."""
+            named = lease.name is not None and lease.name.device_id in claim.exclusive
+            return named and (lease.claim_uid == claim.uid or lease.watching)
+
+        async def never() -> None:
+            raise AllocationError(f"{device.id} lacks its function, and a running pod has it")
+
+        prepare = partial(
+            self._node.prepare,
+            device.ports,
+            assignment.function,
+            namespace=claim.namespace,
+            is_own=is_own,
+            confirm=never if running else None,
         )
+        function_id = await load_function(self._node, device, assignment.function, prepare)
         return evolve(assignment, function_id=function_id)
-
-    async def _confirm(self, claim: PreparedClaim, card: Card, ports: Sequence[Port]) -> None:
-        """Raise unless programming these ports would disturb nobody else."""
-        await self._holds.refresh()
-        snapshot = self._cache.snapshot
-        keys = disturbed_ports(snapshot.inventory, card, ports)
-        # A claim that outlasts a reboot is prepared again without being on offer.
-        for device in snapshot.offer.devices():
-            cordoned = device.fault and device.fault.reason is Reason.CORDONED
-            if cordoned and any(port.key in device.ports for port in ports):
-                raise AllocationError(f"{card.id} is not programmed while it is {device.fault}")
-        own, named = set(claim.exclusive), ports_by_name(snapshot.inventory)
-        starting = {a.device for other in self._preparing.values() for a in other.assignments}
-        for name in sorted((devices_in_use(self.claims) | starting) - own):
-            if not keys.isdisjoint(named.get(name, ())):
-                raise AllocationError(
-                    f"{card.id} was left as it is, since another claim has {name}, on the same card"
-                )
-        if objection := self._holds.objection_to_programming(
-            keys, lambda entry: entry.hold.resource == CLAIMED and entry.hold.device_id in own
-        ):
-            raise AllocationError(f"cannot program {card.id}: {objection}")
-
-    def _require_free(self, claim: PreparedClaim) -> None:
-        """The scheduler hands a force-deleted pod's device on while that pod still runs."""
-        named = ports_by_name(self._cache.snapshot.inventory)
-        for rival in (*self.claims, *self._preparing.values()):
-            if rival.uid != claim.uid:
-                taken = {port for name in rival.exclusive for port in named.get(name, ())}
-                for name in claim.exclusive:
-                    if not taken.isdisjoint(named.get(name, ())):
-                        raise AllocationError(
-                            f"{name} is still in use by another claim; "
-                            "this pod starts once that claim's pods have ended"
-                        )
-
-
-async def _never(card: Card, ports: Sequence[Port]) -> None:
-    raise AllocationError(f"{ports[0].name} lacks its function, and a running pod has it")
 
 
 def _asked(claim: PreparedClaim) -> list[Assignment]:

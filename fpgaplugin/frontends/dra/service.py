@@ -7,13 +7,13 @@ from pathlib import Path
 
 import grpc
 
-from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.frontends.dra.counters import Counters
 from fpgaplugin.frontends.dra.prepared import PreparedClaim
 from fpgaplugin.frontends.dra.preparer import Preparer
 from fpgaplugin.frontends.dra.specs import WHOLE_CLAIM, by_request, cdi_name
 from fpgaplugin.kube.api import ApiError
+from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.state.records import StateError
 from fpgaplugin.text import printable
 from fpgaplugin.wire import dra_pb2 as api

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fpgaplugin.allocation.cdi import write_spec
-from fpgaplugin.allocation.grant import AllocationError, Grant
-from fpgaplugin.cache import Device, Inventory, Mode, Policy
+from fpgaplugin.cache import Device, DeviceCache, Inventory, Mode, Policy
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cache.offer import Restrictions, make_offer
 from fpgaplugin.frontends.dra.attributes import loaded_function
 from fpgaplugin.frontends.dra.claims import Assignment
 from fpgaplugin.frontends.dra.prepared import PreparedClaim
+from fpgaplugin.node.cdi import is_fully_read, read_spec, write_spec
+from fpgaplugin.node.grant import AllocationError, Grant
 from fpgaplugin.tasks import Nudge
 
 log = logging.getLogger(__name__)
@@ -72,15 +72,20 @@ def grant_for(
 class ClaimSpec:
     """All claims are in one file, which is written whole, so none can be left behind."""
 
-    def __init__(self, cdi_dir: Path) -> None:
+    def __init__(self, cdi_dir: Path, cache: DeviceCache) -> None:
+        self._cache = cache
         self._path = cdi_dir / f"{KIND.replace('/', '-')}.json"
         self._written: Mapping[str, Mapping[str, object]] | None = None
+        self._inherited = read_spec(self._path)
         self._left_out: set[str] = set()
         #: Why the file is not as it should be.
         self.problem: str | None = None
         self.failed = Nudge()
 
-    def sync(self, claims: Iterable[PreparedClaim], inventory: Inventory) -> None:
+    def sync(self, claims: Iterable[PreparedClaim]) -> None:
+        inventory = self._cache.snapshot.inventory
+        if self._inherited and is_fully_read(self._cache):
+            self._inherited = {}
         edits: dict[str, Mapping[str, object]] = {}
         named: dict[Mode, dict[str, Device]] = {}
         left_out = set()
@@ -88,12 +93,17 @@ class ClaimSpec:
             if claim.mode not in named:
                 named[claim.mode] = devices_by_name(inventory, claim.mode)
             for request, assignments in by_request(claim).items():
+                name = _name(claim, request)
+                seen = (named[claim.mode].get(each.device) for each in assignments)
+                if name in self._inherited and not all(device and device.ports for device in seen):
+                    edits[name] = self._inherited[name]  # its card may only be slow to answer
+                    continue
                 try:
                     variables = grant_for(assignments, named[claim.mode], inventory).variables
                 except AllocationError as error:
                     left_out.add(f"containers of the claim {claim} cannot start: {error}")
                 else:
-                    edits[_name(claim, request)] = {"env": [*map("=".join, variables.items())]}
+                    edits[name] = {"env": [*map("=".join, variables.items())]}
         for message in sorted(left_out - self._left_out):
             log.warning("%s", message)
         self._left_out = left_out

@@ -11,7 +11,7 @@ from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
 from fpgaplugin.frontends.kubelet.server import PluginServer
 from fpgaplugin.frontends.kubelet.service import Listing, encode
-from fpgaplugin.frontends.kubelet.sockets import KUBELET_SOCKET
+from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET
 from fpgaplugin.tasks import Background, Nudge, background
 from fpgaplugin.wire.sockets import fingerprint
 
@@ -39,15 +39,12 @@ class Manager:
             server.register_again()
 
     async def run(self) -> None:
-        cache, cdi = self._allocator.cache, self._allocator.cdi
         async with background() as tasks:
             tasks.start("plugin folder watch", FolderWatch(self._folder, self._entry_changed).run())
             tasks.start("mount check", self._check_mount())
+            tasks.start("checkpoint prompts", self._prompt_checkpoints())
             offer = Offer()
-            async for _ in cache.snapshots():
-                if cdi:
-                    cdi.sync()
-                snapshot = cache.snapshot  # which a spec that could not be written has changed
+            async for snapshot in self._allocator.node.snapshots():
                 diff, offer = compare(offer, snapshot.offer), snapshot.offer
                 for kind, resource in diff.changes():
                     current = None if kind == "removed" else resource
@@ -62,6 +59,12 @@ class Manager:
             server = PluginServer(name, listing, self._folder, self._allocator, self._counters)
             self._servers[name] = server
             tasks.start(f"server for {name}", self._serve(name))
+
+    async def _prompt_checkpoints(self) -> None:
+        """The kubelet writes its checkpoint whenever it gets a list, even one that it has had."""
+        async for _ in self._allocator.node.tenancy.hearing.prompts.follow():
+            if server := next((each for each in self._servers.values() if each.is_followed), None):
+                server.repeat()
 
     async def _serve(self, name: str) -> None:
         await self._servers[name].run()

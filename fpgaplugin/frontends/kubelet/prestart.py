@@ -5,25 +5,23 @@ from one call to the next, and whatever is in doubt is an error.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
-from attrs import frozen
+from attrs import evolve, frozen
 from prometheus_client import CollectorRegistry
 
-from fpgaplugin.allocation.grant import AllocationError
-from fpgaplugin.allocation.holds import Holds
-from fpgaplugin.allocation.ledger import Answer, Holder
-from fpgaplugin.allocation.pod_resources import PodResourcesError
-from fpgaplugin.bitstreams import Programmer, ProgrammingError, disturbed_ports
+from fpgaplugin.bitstreams import ProgrammingError
 from fpgaplugin.bitstreams.formats import as_key
-from fpgaplugin.cache import Card, Device, DeviceCache, Hold, Port
-from fpgaplugin.config import Config
+from fpgaplugin.cache import Card, Device, Port
 from fpgaplugin.frontends.kubelet.prestart_pod import Pod, Wish
 from fpgaplugin.kube.answers import reading
 from fpgaplugin.kube.api import POD, TIMEOUT, ApiClient, ApiError, Object
 from fpgaplugin.metrics.counters import outcomes
-from fpgaplugin.tasks import Latest, all_of
+from fpgaplugin.node.grant import AllocationError
+from fpgaplugin.node.lease import Holder, Lease, Name
+from fpgaplugin.node.service import NodeService
+from fpgaplugin.tasks import all_of
 from fpgaplugin.text import parse_id, printable, quoted
 
 #: Just short of the kubelet's 30 s, at which all that it would say is that time ran out.
@@ -32,29 +30,23 @@ DEADLINE = 28.0
 _BRIEFLY = 2.0
 
 
+#: The containers that have each device.
+Answer = Mapping[Name, frozenset[Holder]]
+
+
 @frozen
 class _Granted:
-    hold: Hold
-    #: What the hold gives a container now, which after a rescan can have another ID.
+    name: Name
+    lease: Lease
+    #: What the lease gives a container now, which after a rescan can have another ID.
     device: Device
 
 
 class PreStart:
-    def __init__(
-        self,
-        *,
-        config: Latest[Config],
-        cache: DeviceCache,
-        holds: Holds,
-        api: ApiClient,
-        programmer: Programmer,
-        registry: CollectorRegistry,
-    ) -> None:
-        self._config = config
-        self._cache = cache
-        self._holds = holds
-        self._api = api
-        self._programmer = programmer
+    def __init__(self, node: NodeService, api: ApiClient, registry: CollectorRegistry) -> None:
+        assert node.programmer
+        self._node, self._api, self._programmer = node, api, node.programmer
+        self._config, self._cache = node.config, node.cache
         self._outcomes = outcomes(
             "fpgaplugin_prestarts", "PreStartContainer calls from the kubelet.", registry
         )
@@ -99,11 +91,12 @@ class PreStart:
         await all_of(
             self._check_function(grant.device, function, holder.namespace)
             if grant.device.function_id
-            else self._programmer.ensure(
+            else self._node.prepare(
+                grant.lease.ports,
                 function,
-                grant.hold.ports,
                 namespace=holder.namespace,
-                confirm=partial(self._confirm, grant.hold, answer),
+                is_own=partial(_is_with, answer[grant.name]),
+                confirm=partial(self._confirm, grant, answer),
             )
             for grant, function in zip(grants, functions, strict=True)
         )
@@ -120,31 +113,28 @@ class PreStart:
         return dict(found.devices) if found else {}
 
     async def _ask_kubelet(self) -> Answer:
-        try:
-            return await self._holds.ask(timeout=5)
-        except PodResourcesError as error:
-            raise ProgrammingError(f"cannot tell which pod has it: {error}") from None
+        said = await self._node.tenancy.hearing.ask(timeout=5)
+        if said.answer is None:
+            raise ProgrammingError(f"cannot tell which pod has it: {said.problem}")
+        return said.answer.holders
 
     def _resolve(self, resource: str, device_id: str) -> _Granted:
         """Find what the container will really get: the kubelet replays the grant that we made."""
-        offered = self._offered(resource)
-        hold = self._hold(resource, device_id)
-        if hold is None and device_id in offered:  # there is no pod-resources API to keep it
-            ports = frozenset(offered[device_id].ports)
-            hold = Hold(resource=resource, device_id=device_id, ports=ports)
-        if hold and hold.ports:
+        name, offered = Name(resource, device_id), self._offered(resource)
+        lease = self._node.tenancy.leases.named(name)
+        if lease is None and device_id in offered:  # there is no pod-resources API to keep it
+            lease = Lease(name=name, ports=frozenset(offered[device_id].ports))
+        if lease and lease.ports:
             for device in offered.values():
-                card = self._cache.snapshot.inventory[device.card]
-                if hold.ports <= set(device.ports) and _leads_to(hold, card):
-                    return _Granted(hold, device)
+                card, ports = self._cache.snapshot.inventory[device.card], frozenset(device.ports)
+                # A lease with kin has the ports of them all, and only the ID tells which is which.
+                is_it = device.id == device_id and ports <= lease.ports
+                if (is_it if lease.kin else lease.ports <= ports) and _leads_to(lease, card):
+                    return _Granted(name, evolve(lease, ports=lease.ports & ports), device)
         raise ProgrammingError(
             f"{device_id} is no longer the device of {resource} that the pod was given, because "
             "its card was removed, renumbered or reprogrammed; recreate the pod"
         )
-
-    def _hold(self, resource: str, device_id: str) -> Hold | None:
-        holds = self._holds.ledger.holds
-        return next((h for h in holds if (h.resource, h.device_id) == (resource, device_id)), None)
 
     async def _check_function(self, device: Device, asked: str | None, namespace: str) -> None:
         """A port of af mode must have its resource's function, and any that the pod names."""
@@ -179,19 +169,19 @@ class PreStart:
 
     async def _function_for(self, grant: _Granted, pod: Pod, answer: Answer) -> str | None:
         """The one function on which every container that may be starting agrees."""
-        resource, device = grant.hold.resource, grant.device
-        holders = sorted(answer[resource, grant.hold.device_id])
+        resource, device = grant.name.resource, grant.device
+        holders = sorted(answer[grant.name])
         wishes: list[Wish] = []
         for holder in holders:
             regions = self._regions_of(holder, answer)
-            wishes += pod.wishes(holder.container, grant.hold.device_id, regions)
+            wishes += pod.wishes(holder.container, grant.name.device_id, regions)
         # An init container passes its devices on, and the kubelet does not say which they were.
         # A sidecar keeps its own, and is listed with them.
         listed = {
             other.container
-            for (name, _), others in answer.items()
+            for name, others in answer.items()
             for other in others
-            if (name, other.namespace, other.pod)
+            if (name.resource, other.namespace, other.pod)
             == (resource, holders[0].namespace, holders[0].pod)
         }
         for container in pod.init_containers_with(resource):
@@ -211,42 +201,45 @@ class PreStart:
     def _regions_of(self, holder: Holder, answer: Answer) -> dict[str, str | None]:
         """The interface ID of each of our devices that a container has, by device ID."""
         return {
-            device_id: self._resolve(resource, device_id).device.interface_id
-            for (resource, device_id), holders in answer.items()
-            if holder in holders and any(d.interface_id for d in self._offered(resource).values())
+            name.device_id: self._resolve(name.resource, name.device_id).device.interface_id
+            for name, holders in answer.items()
+            if holder in holders
+            and any(device.interface_id for device in self._offered(name.resource).values())
         }
 
-    async def _confirm(self, hold: Hold, before: Answer, card: Card, ports: Sequence[Port]) -> None:
+    async def _confirm(self, grant: _Granted, before: Answer) -> None:
         """A call can wait long enough for its pod to be deleted, and the next one to start."""
-        key = hold.resource, hold.device_id
         answer = await self._ask_kubelet()
-        # Each Allocate makes a new hold, which gives away a successor with the same name.
-        if answer.get(key) != before[key] or self._hold(*key) is not hold:
+        # Each Allocate makes a new lease, which gives away a successor with the same name.
+        lease = self._node.tenancy.leases.named(grant.name)
+        is_the_same = lease is not None and lease.number == grant.lease.number
+        if answer.get(grant.name) != before[grant.name] or not is_the_same:
             raise ProgrammingError("it has changed hands meanwhile")
-        if objection := self._holds.objection_to_programming(
-            disturbed_ports(self._cache.snapshot.inventory, card, ports),
-            lambda entry: entry.holders == answer[key] and entry.absent_since is None,
-        ):
-            raise ProgrammingError(objection)
 
 
-def _leads_to(hold: Hold, card: Card) -> bool:
+def _is_with(holders: frozenset[Holder], lease: Lease) -> bool:
+    return lease.holders == holders and lease.waiting is None
+
+
+def _leads_to(lease: Lease, card: Card) -> bool:
     """Without CDI a container gets its nodes by name, whichever card has those names by now."""
-    nodes = (node for port in card.ports if port.key in hold.ports for node in port.nodes)
-    needed = {node.name for node in nodes if not node.shared}
+    ports = (port for port in card.ports if port.key in lease.ports)
+    needed = {node.name for port in ports for node in port.nodes if not node.shared}
     present = {node.name for part in card.parts for node in part.nodes}
-    return not hold.nodes or needed <= hold.nodes <= present
+    return not lease.nodes or (
+        needed <= lease.nodes and (bool(lease.kin) or lease.nodes <= present)
+    )
 
 
 def _holding_pod(answer: Answer, resource: str, ids: Sequence[str]) -> Holder:
     """Any one of the containers, all of one pod, that have these devices."""
     for device_id in ids:
-        if not answer.get((resource, device_id)):
+        if not answer.get(Name(resource, device_id)):
             raise ProgrammingError(
                 f"the kubelet names no pod that has {device_id}, so what it asks for is not known; "
                 "a device of an init container must also go to one of the pod's other containers"
             )
-    holders = [holder for device_id in ids for holder in answer[resource, device_id]]
+    holders = [holder for device_id in ids for holder in answer[Name(resource, device_id)]]
     if len({(holder.namespace, holder.pod) for holder in holders}) > 1:
         raise ProgrammingError("the kubelet names more than one pod that has it")
     return holders[0]

@@ -12,11 +12,12 @@ import time
 from pathlib import Path
 
 import grpc
+from attrs import evolve
 
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
 from fpgaplugin.frontends.kubelet.service import Listing, Service
-from fpgaplugin.frontends.kubelet.sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, socket_name
 from fpgaplugin.tasks import Nudge
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
@@ -73,15 +74,24 @@ class PluginServer:
     @property
     def ready(self) -> bool:
         """Whether the kubelet is following this resource, from us or from another instance."""
-        return self._standing_by or bool(self._service and self._stream in self._service.streams)
+        return self._standing_by or self.is_followed
+
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._service and self._stream in self._service.streams)
 
     def update(self, listing: Listing) -> None:
         """An empty listing is sent like any other, and then ends :meth:`run`."""
         if not listing.devices.devices or not self._listing.devices.devices:
             self._wake()
-        self._listing = listing
+        self._listing = listing = evolve(
+            listing, repeats=max(listing.repeats, self._listing.repeats)
+        )
         if self._service:
             self._service.update(listing)
+
+    def repeat(self) -> None:
+        self.update(evolve(self._listing, repeats=self._listing.repeats + 1))
 
     def check_socket(self) -> None:
         self._wake()
@@ -140,7 +150,7 @@ class PluginServer:
         self._register_again = False
         try:
             service = self._service or await self._start()
-            await self._allocator.holds.catch_up()
+            await self._allocator.node.tenancy.hearing.catch_up()
             stream = service.streams_opened + 1
             self._registered_with = fingerprint(self._kubelet)
             await self._register()

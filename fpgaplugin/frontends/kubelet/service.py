@@ -8,10 +8,10 @@ from functools import lru_cache
 import grpc
 from attrs import frozen
 
-from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.cache import Resource
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
+from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.tasks import Latest
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
@@ -28,6 +28,8 @@ class Listing:
     devices: api.DeviceList
     #: By ``time.monotonic``.
     caused_at: float
+    #: Raised to have the same list sent again.
+    repeats: int = 0
 
 
 @lru_cache(maxsize=1024)
@@ -97,13 +99,14 @@ class Service:
         self._on_stream()
         # gRPC abandons this generator at a `yield` if the peer goes, so `finally` would run late.
         context.add_done_callback(lambda _: self._stream_ended(number))  # type: ignore[arg-type]
-        sent = None
+        sent: Listing | None = None
         async for listing in self._listing.follow():
-            if listing.devices != sent:
-                if sent is not None:
-                    self._counters.latency.observe(time.monotonic() - listing.caused_at)
-                sent = listing.devices
-                yield sent
+            changed = sent is None or listing.devices != sent.devices
+            if sent and changed:
+                self._counters.latency.observe(time.monotonic() - listing.caused_at)
+            if changed or (sent and listing.repeats != sent.repeats):
+                sent = listing
+                yield listing.devices
             if self._closing and listing is self._listing.value:
                 return
 

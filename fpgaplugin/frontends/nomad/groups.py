@@ -10,21 +10,12 @@ import uuid
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from attrs import evolve
-
-from fpgaplugin.cache import Device, Fault, Offer, Reason
+from fpgaplugin.cache import Device, Offer
 from fpgaplugin.text import parse_id, printable
 from fpgaplugin.wire.nomad_device_pb2 import Fact, Groups
 
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
-
-_UNTIL_RESTART = "Nomad never reports a release, so it stays unhealthy until the plugin restarts"
-# The cache words these for Kubernetes, where a hold ends with its pod.
-_HOLDS = {
-    Reason.HELD: f"a task reserved it in another group; {_UNTIL_RESTART}",
-    Reason.STALE_PATH: f"its node was another card's when a task reserved it; {_UNTIL_RESTART}",
-}
 
 
 class Address(NamedTuple):
@@ -42,13 +33,6 @@ def grouped(offer: Offer) -> dict[Address, list[Device]]:
             vendor = printable(device.vendor or "unknown").replace("/", "-")
             groups.setdefault(Address(vendor, "fpga", name), []).append(device)
     return {address: sorted(groups[address], key=lambda d: d.id) for address in sorted(groups)}
-
-
-def explained(device: Device) -> Device:
-    """The device, with its fault in words that are true under Nomad."""
-    if device.fault and (detail := _HOLDS.get(device.fault.reason)):
-        return evolve(device, fault=Fault(device.fault.reason, detail))
-    return device
 
 
 # Nomad takes a constraint's value for a number if it looks like one, and then it equals no text.
@@ -92,7 +76,7 @@ def _device(device: Device) -> Groups.Device:
     return Groups.Device(
         id=printable(device.id),
         healthy=device.healthy,
-        reason=printable(str(explained(device).fault or "")),
+        reason=printable(str(device.fault or "")),
         place=Groups.Place(pci_address=device.pci.address) if device.pci else None,
     )
 

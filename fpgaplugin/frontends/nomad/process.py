@@ -7,12 +7,11 @@ import os
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import grpc
 
-from fpgaplugin.cache import Sensors
 from fpgaplugin.frontends.nomad import NAME, agent_log
 from fpgaplugin.frontends.nomad.provider import Provider
 from fpgaplugin.frontends.nomad.service import Service
@@ -75,11 +74,10 @@ async def _outlive(agent: int, stop: asyncio.Event) -> None:
 
 
 async def _serve(agent: int) -> None:
-    stop, sensors = asyncio.Event(), Sensors()
-    provider = Provider(sensors)
+    stop, provider = asyncio.Event(), Provider()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     server = grpc.aio.server(handlers=Service(provider, stop.set).handlers())
-    with closing(sensors), _private_socket() as socket:
+    with _private_socket() as socket:
         server.add_insecure_port(rpc.address(socket))
         await server.start()
         try:

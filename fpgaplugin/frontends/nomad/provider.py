@@ -1,19 +1,19 @@
-"""Runs the cache from the agent's first question about devices, and keeps what was reserved."""
+"""Runs the node from the agent's first question about devices."""
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Sequence
 
-from fpgaplugin.allocation.grant import AllocationError, Grant, container_path, make_grant
-from fpgaplugin.allocation.ledger import Ledger
-from fpgaplugin.cache import Device, DeviceCache, Sensors, Snapshot
-from fpgaplugin.cache.journal import keep_journal
+from fpgaplugin.cache import Device, DeviceCache, Snapshot
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.config.live import LiveConfig
+from fpgaplugin.control.server import serving_commands
 from fpgaplugin.frontends.nomad import options, stats
-from fpgaplugin.frontends.nomad.groups import explained
-from fpgaplugin.tasks import Latest, background
+from fpgaplugin.node.grant import AllocationError, container_path
+from fpgaplugin.node.lease import Scheduler
+from fpgaplugin.node.service import NodeService
+from fpgaplugin.state.lock import keeping
+from fpgaplugin.tasks import Latest
 from fpgaplugin.text import quoted
 from fpgaplugin.wire.nomad_device_pb2 import Report, Reservation
 
@@ -23,15 +23,12 @@ _FILE_RETRY = 1.0
 
 
 class Provider:
-    def __init__(self, sensors: Sensors) -> None:
-        self._sensors = sensors
+    def __init__(self) -> None:
         self._sources = options.read(b"")
         self._wanted = asyncio.Event()
         self._latest: Latest[Snapshot | None] = Latest(None)
-        self._running: tuple[DeviceCache, LiveConfig] | None = None
-        # Nobody ever tells it of a release. Nomad replays a grant's paths when a task restarts,
-        # as the kubelet does without CDI.
-        self._ledger = Ledger(time.monotonic, cdi=False)
+        self._node: NodeService | None = None
+        self._obstacle = "config_file is bad"
 
     def configure(self, sources: Sources) -> None:
         if self._wanted.is_set() and sources != self._sources:
@@ -49,22 +46,19 @@ class Provider:
         snapshot = await self._snapshot()
         resources = snapshot.offer.resources.values()
         offered = {device.card for resource in resources for device in resource.devices.values()}
-        readings = await self._sensors.read(snapshot.inventory[card] for card in offered)
-        return stats.report(snapshot, readings)
+        cards = (snapshot.inventory[card] for card in offered)
+        return stats.report(snapshot, await self._node.sensors.read(cards) if self._node else {})
 
     async def reserve(self, device_ids: Sequence[str]) -> Reservation:
         """All of the devices are reserved, or AllocationError is raised and none is."""
         await self._snapshot()
-        if self._running is None:
-            raise AllocationError("cannot allocate: config_file is bad; see the agent's log")
-        cache, live = self._running
-        grant = make_grant(cache, await _read_again(cache, device_ids))
+        if self._node is None:
+            raise AllocationError(f"cannot allocate: {self._obstacle}; see the agent's log")
+        (grant,) = self._node.acquire([await _read_again(self._node.cache, device_ids)])
+        await self._node.tenancy.save()  # nobody else knows of it, and the agent can wait
         for device in grant.devices:
-            assert device.resource  # make_grant refuses a device that is not offered
-            self._ledger.granted(device.resource, Grant((device,)))
             log.info("reserved %s of %s", device.id, device.resource)
-        cache.set_holds(self._ledger.holds)
-        host = live.value.host_dev_root
+        host = self._node.config.value.host_dev_root
         nodes = (
             Reservation.Node(
                 task_path=container_path(node), host_path=str(host / node), permissions="rw"
@@ -76,14 +70,16 @@ class Provider:
     async def run(self) -> None:
         await self._wanted.wait()
         live = await self._load()
-        cache = live.value.new_cache()
-        async with cache, background() as tasks:
-            self._running = cache, live
-            tasks.start("journal", keep_journal(cache, explained))
-            tasks.start("config file", live.run())
-            tasks.start("config changes", _apply(live, cache))
-            async for snapshot in cache.snapshots():
-                self._latest.set(snapshot)
+        async with keeping(live.value.state_dir, self._stand_by):
+            node = NodeService(live, serving=Scheduler.NOMAD)
+            async with node.running(), serving_commands(node):
+                self._node = node
+                async for snapshot in node.snapshots():
+                    self._latest.set(snapshot)
+
+    def _stand_by(self) -> None:
+        self._obstacle = "another fpgaplugin has the state folder"
+        self._latest.set(Snapshot())
 
     async def _snapshot(self) -> Snapshot:
         return await anext(self.snapshots())
@@ -109,7 +105,7 @@ def _find(snapshot: Snapshot, device_ids: Sequence[str]) -> list[Device]:
             f"cannot allocate {quoted(unknown[0])}: this node has no such device, most likely "
             "because the card was removed; reschedule the job"
         )
-    return [explained(known[device_id]) for device_id in device_ids]
+    return [known[device_id] for device_id in device_ids]
 
 
 async def _read_again(cache: DeviceCache, device_ids: Sequence[str]) -> list[Device]:
@@ -123,9 +119,3 @@ async def _read_again(cache: DeviceCache, device_ids: Sequence[str]) -> list[Dev
                 f"cannot allocate {new.id}: it has just been reprogrammed; reschedule the job"
             )
     return after
-
-
-async def _apply(live: LiveConfig, cache: DeviceCache) -> None:
-    async for config in live.follow():
-        cache.set_policy(config.policy)
-        cache.set_discovery(config.discovery)

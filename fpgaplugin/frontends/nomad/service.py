@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Callable
 import grpc
 
 from fpgaplugin import __version__
-from fpgaplugin.allocation.grant import AllocationError
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.frontends.nomad import groups, options
 from fpgaplugin.frontends.nomad.provider import Provider
+from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.text import printable
 from fpgaplugin.wire import nomad_base_pb2 as base
 from fpgaplugin.wire import nomad_control_pb2 as control

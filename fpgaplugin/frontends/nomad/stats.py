@@ -53,12 +53,13 @@ def _device(device: Device, card: Card, taken: CardReadings) -> Report.Device:
 
 
 def report(snapshot: Snapshot, cards: Mapping[str, CardReadings]) -> Report:
-    """``cards`` has the readings of every card on offer."""
     groups = [
         Report.Group(
             **address._asdict(),
             devices={
-                printable(d.id): _device(d, snapshot.inventory[d.card], cards[d.card])
+                printable(d.id): _device(
+                    d, snapshot.inventory[d.card], cards.get(d.card, CardReadings())
+                )
                 for d in devices
             },
         )

@@ -19,7 +19,7 @@ from itertools import accumulate
 
 from attrs import define, field
 
-from fpgaplugin.allocation.topology import Level, Route, Step
+from fpgaplugin.node.placement.topology import Level, Route, Step
 
 # A digit has room for the pairs of 4,096 devices, each across 16 switches.
 _DIGIT = 28

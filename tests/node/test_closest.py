@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fpgaplugin.allocation.closest import closest
 from fpgaplugin.cache import Device, PciFunction
+from fpgaplugin.node.placement.closest import closest
 
 thorough = settings(
     max_examples=120,

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from fpgaplugin.allocation.link_choice import LinkChoice
-from fpgaplugin.allocation.pci_choice import PciChoice, bits
-from fpgaplugin.allocation.topology import Links, linked_cards, route
 from fpgaplugin.cache import Device
+from fpgaplugin.node.placement.link_choice import LinkChoice
+from fpgaplugin.node.placement.pci_choice import PciChoice, bits
+from fpgaplugin.node.placement.topology import Links, linked_cards, route
 
 
 def closest(

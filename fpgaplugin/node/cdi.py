@@ -11,28 +11,34 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from fpgaplugin.allocation.grant import AllocationError, Grant, container_path
 from fpgaplugin.cache import DeviceCache, Fault, Inventory, Mode, Node, Reason, Snapshot
+from fpgaplugin.config import Config
 from fpgaplugin.files import write_atomically
+from fpgaplugin.node.grant import AllocationError, Grant, container_path
 from fpgaplugin.tasks import Nudge
 
 KIND = "fpgaplugin.io/fpga"
 # The first with hostPath. containerd 1.7 refuses 1.0.0.
 _VERSION = "0.5.0"
 _RETRY_INTERVAL = 1.0
+_ADDRESS = re.compile(r"^([0-9a-f]{4,8})-([0-9a-f]{2})-")
+
+#: The container edits of each CDI device, by its name.
+Edits = Mapping[str, Mapping[str, Any]]
 
 
-def render(kind: str, devices: Mapping[str, Mapping[str, object]]) -> bytes:
+def render(kind: str, devices: Edits) -> bytes:
     """A spec of these devices, each given as its container edits."""
     listed = [{"name": name, "containerEdits": edits} for name, edits in sorted(devices.items())]
     return json.dumps({"cdiVersion": _VERSION, "kind": kind, "devices": listed}).encode()
 
 
-def write_spec(path: Path, kind: str, devices: Mapping[str, Mapping[str, object]]) -> str | None:
+def write_spec(path: Path, kind: str, devices: Edits) -> str | None:
     """Return what went wrong, if anything did."""
     try:
         if devices:
@@ -46,8 +52,32 @@ def write_spec(path: Path, kind: str, devices: Mapping[str, Mapping[str, object]
     return None
 
 
+def read_spec(path: Path) -> Edits:
+    """What an earlier run wrote, or nothing."""
+    with suppress(OSError, LookupError, TypeError, ValueError):
+        devices = json.loads(path.read_bytes())["devices"]
+        found = {str(device["name"]): dict(device["containerEdits"]) for device in devices}
+        return {name: edits for name, edits in found.items() if all(map(str.strip, _paths(edits)))}
+    return {}
+
+
+def is_fully_read(cache: DeviceCache) -> bool:
+    """False while a card may have ports that are not known yet. Their specs must not be dropped."""
+    return cache.is_settled and not any(
+        card.is_unread for card in cache.snapshot.inventory.values()
+    )
+
+
 def _name(key: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", key)
+
+
+def port_of(cdi_name: str) -> str | None:
+    """The key of the port that one of our CDI devices stands for."""
+    kind, _, name = cdi_name.partition("=")
+    if kind != KIND or name.endswith(_management_name("")):
+        return None
+    return _ADDRESS.sub(r"\1:\2:", name)
 
 
 def _management_name(card_id: str) -> str:
@@ -72,15 +102,23 @@ def _parts(inventory: Inventory, mode: Mode) -> Iterator[tuple[str, tuple[Node, 
             yield _management_name(card.id), card.region.nodes
 
 
+def _paths(edits: Mapping[str, Any]) -> list[str]:
+    return [node["path"] for node in edits.get("deviceNodes", ())]
+
+
 class CdiSpecs:
     """Keeps the spec in step with the cache. It stays when we stop, so containers can restart."""
 
-    def __init__(self, cache: DeviceCache, cdi_dir: Path, host_dev_root: Path) -> None:
-        self._cache = cache
-        self._path = cdi_dir / f"{KIND.replace('/', '-')}.json"
-        self._host_dev_root = host_dev_root
+    def __init__(
+        self, cache: DeviceCache, config: Config, failing: Callable[[Fault | None], None]
+    ) -> None:
+        """``failing`` is told the fault with which to withhold every device, or None."""
+        self._cache, self._failing = cache, failing
+        self._path = config.cdi_dir / f"{KIND.replace('/', '-')}.json"
+        self._host_dev_root = config.host_dev_root
         self._covers: Snapshot | None = None
-        self._written: dict[str, tuple[Node, ...]] | None = None
+        self._inherited = read_spec(self._path)
+        self._written: tuple[dict[str, tuple[Node, ...]], Edits] | None = None
         self._problem: str | None = None
         self._failed = Nudge()
 
@@ -96,7 +134,14 @@ class CdiSpecs:
             for name, nodes in parts.items()
             if nodes and all(node.present and owners[node.name] < 2 for node in nodes)
         }
-        if usable != self._written:
+        if self._inherited:
+            taken = set(map(container_path, owners))
+            self._inherited = {
+                name: edits
+                for name, edits in ({} if is_fully_read(self._cache) else self._inherited).items()
+                if name not in parts and taken.isdisjoint(_paths(edits))
+            }
+        if (usable, self._inherited) != self._written:
             self._write(usable)
         self._covers = self._cache.snapshot
 
@@ -110,7 +155,10 @@ class CdiSpecs:
         return device_names(grant)
 
     async def run(self) -> None:
-        """Try again after a failure."""
+        """Drop what was inherited once the cards have been read, and try again after a failure."""
+        await self._cache.settle()
+        self._covers = None
+        self.sync()
         while True:
             await self._failed.wait(_RETRY_INTERVAL if self._problem else None)
             if self._problem:
@@ -120,11 +168,11 @@ class CdiSpecs:
     def _write(self, usable: dict[str, tuple[Node, ...]]) -> None:
         failing = self._problem is not None
         edits = {name: {"deviceNodes": [*map(self._edit, nodes)]} for name, nodes in usable.items()}
-        self._problem = write_spec(self._path, KIND, edits)
-        self._written = None if self._problem else usable
+        self._problem = write_spec(self._path, KIND, {**self._inherited, **edits})
+        self._written = None if self._problem else (usable, self._inherited)
         if self._problem and not failing:
             self._failed()
-        self._cache.set_embargo(Fault(Reason.NO_CDI_SPEC, self._problem) if self._problem else None)
+        self._failing(Fault(Reason.NO_CDI_SPEC, self._problem) if self._problem else None)
 
     def _edit(self, node: Node) -> dict[str, object]:
         return {

@@ -14,7 +14,7 @@ Otherwise, sets are grown along the links from several starts. Sets are masks, a
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, combinations
 
-from fpgaplugin.allocation.pci_choice import PciChoice, bits
+from fpgaplugin.node.placement.pci_choice import PciChoice, bits
 
 _MOST_STARTS = 32
 # The devices in all the sets that are grown for one answer, which bounds its time.

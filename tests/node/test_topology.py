@@ -2,10 +2,11 @@ import json
 
 import pytest
 
-from fpgaplugin.allocation.topology import Level, distances, document, route
 from fpgaplugin.cache import Device, PciFunction
+from fpgaplugin.node.placement.topology import Level, distances, document, route
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.wire import device_plugin_pb2 as api
+from tests.support.commands import ALONE
 from tests.support.names import AF0
 from tests.support.pci_trees import u30_chip
 from tests.support.waiting import eventually
@@ -62,7 +63,7 @@ def config(root, node):
 def test_the_drawing(cli, config):
     done = cli("topology", "--config", config, "--ignore=dfl-port.1")
     assert done.stdout == DRAWING
-    assert done.stderr == "fpgaplugin: links: 0000:ee:00.0 is not a card of this node\n"
+    assert done.stderr == ALONE + "fpgaplugin: links: 0000:ee:00.0 is not a card of this node\n"
 
 
 def test_json(cli, config):
@@ -125,7 +126,7 @@ def test_either_chip_of_a_u30_can_end_a_link(root, cli):
 
     assert (json.loads(done.stdout)["links"], done.stderr) == (
         [["0000:12:00.0", "0000:22:00.0"]],
-        "",
+        ALONE,
     )
 
 

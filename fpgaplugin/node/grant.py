@@ -20,6 +20,8 @@ class AllocationError(Exception):
 class Grant:
     #: With their nodes as they are at this moment.
     devices: tuple[Device, ...]
+    #: What stands for the nodes, where they are granted through CDI.
+    cdi_names: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> list[str]:

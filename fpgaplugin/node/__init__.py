@@ -1,0 +1,1 @@
+"""One idea of the node, for every front end and command. ``service`` is the place to begin."""

@@ -1,0 +1,264 @@
+"""Who has which ports: the one answer, for every front end and command. There is no I/O here.
+
+- A lease begins on any evidence: our own grant, the kubelet's answer or its checkpoint, a prepared
+  claim, or a record in the state folder, even one that cannot be read.
+- It ends only on evidence that its holder has ended, which ``verdict`` weighs, or by hand.
+- A name can pass to another card. So a grant replaces only a lease on the very same ports.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from attrs import evolve
+
+from fpgaplugin.node.evidence import (
+    Allocation,
+    Answer,
+    Checkpoint,
+    Evidence,
+    Prepared,
+    Testimony,
+    Unprepared,
+)
+from fpgaplugin.node.lease import Binding, Holder, Lease, Name, Scheduler, Wait
+from fpgaplugin.node.reach import Reach
+from fpgaplugin.node.verdict import GRACE, Inquiry, judge
+from fpgaplugin.state.records import digest
+
+# The kubelet lists a pod from just before it admits it.
+_ADMISSION = 2.0
+
+
+def _stem(name: Name) -> str:
+    """The start of the key of a name's record, by which a damaged one can be recognised."""
+    return digest(name.resource, name.device_id)
+
+
+def _mark(name: Name, pod: str) -> str:
+    return digest(name.resource, name.device_id, pod)
+
+
+def _pod(holder: Holder) -> tuple[str, str]:
+    return holder.namespace, holder.pod
+
+
+class Leases:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._leases: dict[str, Lease] = {}
+        self._inquiries: dict[str, Inquiry] = {}
+        self._numbers = itertools.count(1)
+        self._unusable_keys: set[str] = set()
+        self._first_listed: dict[tuple[str, str], float] = {}
+        self._heard_at = -float("inf")
+        self._answer: Answer | None = None
+        #: Marks the checkpoint's entries whose leases have ended, or they would begin again.
+        self.ended: frozenset[str] = frozenset()
+
+    def restore(self, stored: Iterable[Lease], ended: frozenset[str]) -> None:
+        self.ended = ended
+        for lease in stored:
+            self._add(lease, Inquiry(began=-float("inf")))
+
+    def __iter__(self) -> Iterator[Lease]:
+        return iter([*self._leases.values()])
+
+    def named(self, name: Name) -> Lease | None:
+        """The lease that a scheduler means by this name now."""
+        return next((each for each in self if each.name == name and not each.superseded), None)
+
+    def is_over(self, lease: Lease) -> bool:
+        """Whether it is known to have ended, and only the kubelet has yet to catch up."""
+        return self._inquiries[lease.key].vouched_for
+
+    def is_confirmed(self, lease: Lease) -> bool:
+        """Whether its holder is known to have it at this moment."""
+        named = self._answer and lease.name in self._answer.holders and not lease.waiting
+        return bool(named or lease.prepared or lease.scheduler is Scheduler.COMMAND)
+
+    def begin(self, lease: Lease) -> Lease:
+        """Take in a grant of our own."""
+        assert lease.name
+        self._recognise([lease.name])
+        if earlier := self.named(lease.name):
+            if earlier.ports == lease.ports or not (earlier.ports or earlier.damaged):
+                self.end(earlier)
+            else:
+                self._put(evolve(earlier, superseded=True))
+                self._mark_ended(earlier)
+        now = self._clock()
+        older = frozenset(pod for pod, at in self._first_listed.items() if at < now - _ADMISSION)
+        return self._add(lease, Inquiry(began=now, bystanders=older))
+
+    def end(self, lease: Lease) -> None:
+        if lease.key in self._leases and self._leases[lease.key].number == lease.number:
+            self._mark_ended(self._leases.pop(lease.key))
+            del self._inquiries[lease.key]
+
+    def trust_name(self, lease: Lease) -> None:
+        """Take a lease whose record is lost to be on the ports that its name stands for now."""
+        assert lease.name
+        self.end(lease)
+        self.ended -= {_mark(lease.name, pod) for pod in lease.pods}
+        self._add(evolve(lease, key="", damaged=False), Inquiry(began=self._clock()))
+
+    def pin(self, reach: Reach) -> None:
+        for lease in self:
+            self._put(reach.pinned(lease))
+
+    def observe(self, evidence: Evidence) -> None:
+        match evidence:
+            case Prepared():
+                self._prepared(evidence)
+            case Unprepared():
+                self._unprepared(evidence)
+            case Testimony() if evidence.asked_at >= self._heard_at:  # answers can overtake
+                self._heard_at, self._answer = evidence.asked_at, evidence.answer
+                self._hear(evidence)
+
+    def expire_unwitnessed(self) -> None:
+        """With no kubelet to ask, a claim's end is all the evidence that there will be."""
+        for lease in self:
+            inquiry = self._inquiries[lease.key]
+            waited = self._clock() - inquiry.began >= GRACE
+            if lease.claim_uid and not lease.prepared and (inquiry.vouched_for or waited):
+                self.end(lease)
+
+    def _add(self, lease: Lease, inquiry: Inquiry) -> Lease:
+        key = lease.key
+        if lease.name and not key:
+            stem = _stem(lease.name)
+            keys = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+            key = next(k for k in keys if k not in self._leases and k not in self._unusable_keys)
+        if lease.damaged:
+            self._unusable_keys.add(key)
+        self._inquiries[key] = inquiry
+        return self._put(evolve(lease, key=key, number=next(self._numbers)))
+
+    def _put(self, lease: Lease) -> Lease:
+        self._leases[lease.key] = lease
+        return lease
+
+    def _mark_ended(self, lease: Lease) -> None:
+        if lease.name and not lease.name.is_claimed:
+            self.ended |= {_mark(lease.name, pod) for pod in lease.pods}
+
+    def _recognise(self, names: Iterable[Name]) -> None:
+        """Complete the names that stored leases lack."""
+        nameless = [x for x in self if x.name is None or (x.name.is_claimed and not x.name.claim)]
+        by_stem = {_stem(name): name for name in names} if nameless else {}
+        for lease in nameless:
+            stem = _stem(lease.name) if lease.name else lease.key.partition("-")[0]
+            if name := by_stem.get(stem):
+                self._put(evolve(lease, name=name, superseded=self.named(name) is not None))
+
+    def _known(self, name: Name, asked_at: float) -> Lease:
+        """The lease of this name, which begins now if there is none."""
+        binding = Binding.CDI if name.is_claimed else Binding.UNKNOWN
+        lease = self.named(name)
+        return lease or self._add(Lease(name=name, binding=binding), Inquiry(began=asked_at))
+
+    def _prepared(self, claim: Prepared) -> None:
+        self._recognise([*claim.exclusive, *claim.watched])
+        for name in dict.fromkeys([*claim.exclusive, *claim.watched]):
+            lease = self._known(name, self._clock())
+            self._inquiries[lease.key] = Inquiry(began=self._clock())
+            self._put(
+                evolve(
+                    lease,
+                    claim_uid=claim.uid,
+                    pods=lease.pods | claim.pods,
+                    prepared=True,
+                    watching=name not in claim.exclusive,
+                    waiting=None,
+                )
+            )
+
+    def _unprepared(self, claim: Unprepared) -> None:
+        for lease in self:
+            if lease.claim_uid == claim.uid and lease.prepared:
+                inquiry = self._inquiries[lease.key]
+                inquiry.began, inquiry.vouched_for = self._clock(), claim.orderly
+                waiting = Wait.SETTLING if claim.orderly else Wait.GRACE
+                self._put(evolve(lease, prepared=False, waiting=waiting))
+
+    def _hear(self, said: Testimony) -> None:
+        entries = self._read_checkpoint(said.checkpoint, said.asked_at) if said.checkpoint else None
+        holders = self._read_answer(said.answer, said.asked_at) if said.answer else {}
+        for lease in self:
+            inquiry = self._inquiries[lease.key]
+            if lease.scheduler is not Scheduler.KUBELET or said.asked_at < inquiry.began:
+                continue
+            if said.answer and lease.key in holders:
+                inquiry.absence = None
+                named = evolve(lease, holders=holders[lease.key], kubelet=said.answer.kubelet)
+                self._put(evolve(named, waiting=None))
+            elif waiting := self._weigh(lease, inquiry, said, entries):
+                self._put(evolve(lease, waiting=None if lease.prepared else waiting))
+            elif not lease.prepared:
+                self.end(lease)
+
+    def _weigh(
+        self,
+        lease: Lease,
+        inquiry: Inquiry,
+        said: Testimony,
+        entries: Mapping[Name, list[Allocation]] | None,
+    ) -> Wait | None:
+        if inquiry.vouched_for:
+            return None
+        if said.answer is None:
+            inquiry.absence = None
+            return lease.waiting if lease.waiting in (Wait.RUNNING, Wait.GRACE) else Wait.SILENT
+        if lease.prepared and not lease.holders:
+            return None  # an init container's claim: its grace begins only when it is unprepared
+        recorded = None
+        if entries is not None and not (lease.name and lease.name.is_claimed):
+            recorded = lease.name in entries and not lease.superseded
+        return judge(lease, inquiry, said, said.answer, recorded=recorded)
+
+    def _read_checkpoint(
+        self, checkpoint: Checkpoint, asked_at: float
+    ) -> Mapping[Name, list[Allocation]]:
+        marks = {_mark(each.name, each.pod): each for each in checkpoint.allocations}
+        self.ended &= frozenset(marks)
+        entries: dict[Name, list[Allocation]] = {}
+        for each in checkpoint.allocations:
+            if _mark(each.name, each.pod) not in self.ended:
+                entries.setdefault(each.name, []).append(each)
+        self._recognise(entries)
+        for name, allocations in entries.items():
+            lease, pods = self._known(name, asked_at), frozenset(each.pod for each in allocations)
+            if lease.pods != pods and lease.scheduler is Scheduler.KUBELET:
+                is_our_grant = self._inquiries[lease.key].bystanders is not None
+                self._put(evolve(lease if is_our_grant else _bound(lease, allocations), pods=pods))
+        return entries
+
+    def _read_answer(self, answer: Answer, asked_at: float) -> dict[str, frozenset[Holder]]:
+        """Return the containers that it names for each lease, by key."""
+        self._first_listed = {pod: self._first_listed.get(pod, asked_at) for pod in answer.pods}
+        self._recognise(answer.holders)
+        found = {}
+        for name, holders in answer.holders.items():
+            # One pod is the latest grant's. Only where there are more can one be an earlier one's.
+            for earlier in self if len(set(map(_pod, holders))) > 1 else ():
+                theirs = holders & earlier.holders
+                if earlier.name == name and earlier.superseded and theirs and theirs != holders:
+                    found[earlier.key], holders = theirs, holders - theirs
+            found[self._known(name, asked_at).key] = holders
+        return found
+
+
+def _bound(lease: Lease, allocations: list[Allocation]) -> Lease:
+    """A lease with the binding that the kubelet recorded, in place of what was assumed."""
+    bindings = {each.binding for each in allocations}
+    ports = frozenset(key for each in allocations for key in each.ports)
+    nodes = frozenset(node for each in allocations for node in each.nodes)
+    binding = bindings.pop() if len(bindings) == 1 else Binding.UNKNOWN
+    own = lease.ports <= ports if binding is Binding.CDI else lease.nodes <= nodes
+    if not (ports or nodes) or (binding is lease.binding and lease.ports and own):
+        return lease
+    kin = frozenset(id_ for each in allocations for id_ in each.kin)
+    # With kin the ports are pinned afresh, so that they are those of all of these nodes.
+    ports = ports or (frozenset() if kin else lease.ports)
+    return evolve(lease, binding=binding, ports=ports, nodes=nodes, kin=kin)

@@ -1,0 +1,1 @@
+"""How close cards are to each other, and which of them to hand out together."""

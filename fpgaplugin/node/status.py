@@ -1,0 +1,95 @@
+"""All that the node knows at one time: what ``list``, ``doctor`` and the metrics show."""
+
+from collections.abc import Iterable, Mapping
+
+from attrs import field, frozen
+
+from fpgaplugin.cache import Card, CardReadings, Device, Offer, Quantity
+from fpgaplugin.cache.devices import ports_of
+from fpgaplugin.cache.naming import claimed_name
+from fpgaplugin.cache.policy import matches
+from fpgaplugin.config import ConfigError
+from fpgaplugin.drivers.linux.sysfs import natural
+from fpgaplugin.node.lease import Holder, Lease
+from fpgaplugin.state.cards import CardState
+from fpgaplugin.text import quoted
+
+
+def _spellings(names: Iterable[str | None]) -> list[str]:
+    """With and without a PCI address's domain."""
+    return [spelt for name in names if name for spelt in (name, name.partition(":")[2])]
+
+
+def _names_of(card: Card) -> list[str | None]:
+    keys = [card.id, *(port.key for port in card.ports)]
+    nodes = [node.name for part in card.parts for node in part.nodes if not node.shared]
+    parts = [part.name for part in card.parts]
+    return [*card.addresses, card.serial, *parts, *keys, *map(claimed_name, keys), *nodes]
+
+
+@frozen(kw_only=True)
+class Status:
+    """Plain values throughout, so that it can be sent as JSON."""
+
+    inventory: Mapping[str, Card]
+    offer: Offer
+    #: By card ID. Empty unless they were asked for.
+    readings: Mapping[str, CardReadings] = field(factory=dict)
+    state: CardState = field(factory=CardState)
+    #: Those on this node's cards.
+    leases: tuple[Lease, ...] = ()
+    holders_by_port: Mapping[str, frozenset[Holder]] = field(factory=dict)
+    #: Whether the kubelet answered the latest question; None if it is not asked.
+    answering: bool | None = None
+    #: Why holders are not known, if they are not.
+    pod_resources_problem: str | None = None
+    #: What is wrong with the state folder, as sentences.
+    state_problems: tuple[str, ...] = ()
+    #: What is wrong with the config file, while the last good one is in force.
+    config_problem: str | None = None
+    #: The ``match`` and ``ignore`` patterns that pick no device.
+    unmatched_patterns: tuple[str, ...] = ()
+    #: Whether devices are handed out through claims.
+    claims: bool = False
+    node_name: str | None = None
+    links: tuple[tuple[str, str], ...] = ()
+
+    def devices(self) -> list[Device]:
+        return sorted(self.offer.devices(), key=lambda device: (device.card, natural(device.id)))
+
+    def holders(self, device: Device) -> list[Holder]:
+        by_port = self.holders_by_port
+        return sorted({holder for port in device.ports for holder in by_port.get(port, ())})
+
+    def leases_on(self, device: Device) -> list[Lease]:
+        return [lease for lease in self.leases if not lease.ports.isdisjoint(device.ports)]
+
+    def functions(self, device: Device) -> list[str | None]:
+        """What is loaded on each of its ports, whether or not the mode names a device after it."""
+        card = self.inventory.get(device.card)
+        return [port.function_id for port in ports_of(device, card)] if card else []
+
+    def temperature(self, device: Device) -> float | None:
+        """The hottest sensor of the device's card."""
+        readings = self.readings.get(device.card, CardReadings()).readings
+        return max((r.value for r in readings if r.quantity is Quantity.TEMPERATURE), default=None)
+
+    def find_card(self, name: str) -> str:
+        """The ID of the card, present or not, that answers to this name. Raises ConfigError."""
+        terms = {card.id: _spellings(_names_of(card)) for card in self.inventory.values()}
+        # What was stored may know a card by names that it cannot give at the moment.
+        for key, identity in self.state.identities():
+            owners = [card.id for card in self.inventory.values() if identity.fits(card)]
+            known = (other for other, its in self.state.identities() if its.meets(identity))
+            for owner in owners or [next(known, key)]:
+                terms.setdefault(owner, []).extend(_spellings(identity.names))
+        wanted = name.strip().removeprefix("/dev/")
+        found = [card for card in terms if matches(wanted, terms[card])]
+        if exact := [card for card in found if wanted.lower() in _spellings([card])]:
+            found = exact
+        if len(found) == 1:
+            return found[0]
+        problem = "names more than one card" if found else "is not a card of this node"
+        raise ConfigError(
+            f"{quoted(name)} {problem}; choose from: {', '.join(found or terms) or 'none'}"
+        )

@@ -1,0 +1,108 @@
+"""When a lease that the kubelet does not name has ended. There is no I/O here.
+
+Absence alone proves nothing. The kubelet leaves a holder out of its answer:
+
+- for as long as it has not heard from the API server since it restarted;
+- if only an init container has the device;
+- from the moment that a pod is force-deleted, although its containers run on.
+
+So a lease ends only when each of these has been ruled out, as far as the evidence allows.
+"""
+
+from attrs import define
+
+from fpgaplugin.node.evidence import Answer, Testimony
+from fpgaplugin.node.lease import Lease, Wait
+
+#: The time that the kubelet gets to write its checkpoint, and so to contradict its own answer.
+SETTLE = 1.0
+#: Kubernetes' default grace period, with a margin. It counts only where no cgroup can be seen.
+GRACE = 35.0
+
+Pods = frozenset[tuple[str, str]]
+
+
+@define(kw_only=True)
+class Absence:
+    """An unbroken run of answers that do not name a lease."""
+
+    since: float
+    #: When the set of pods last changed, which is when the holder may have ended.
+    changed_at: float
+    pods: Pods
+    #: The version of the checkpoint at that time.
+    checkpoint: str | None
+
+
+@define(kw_only=True)
+class Inquiry:
+    """What is remembered about a lease from one answer to the next."""
+
+    #: No answer to a question from before this time can end it.
+    began: float
+    #: The pods that were there well before it was granted. None for a lease that we did not grant.
+    bystanders: Pods | None = None
+    #: For a lease that has never been named: the pods of which one must be its holder.
+    suspects: Pods | None = None
+    absence: Absence | None = None
+    #: Its claim was unprepared in the ordinary way, so its containers have stopped.
+    vouched_for: bool = False
+
+    def note_absence(self, said: Testimony, answer: Answer) -> Absence:
+        if self.absence is None or self.absence.pods != answer.pods:
+            self.absence = Absence(
+                since=self.absence.since if self.absence else said.asked_at,
+                changed_at=said.asked_at,
+                pods=answer.pods,
+                checkpoint=said.checkpoint.version if said.checkpoint else None,
+            )
+        return self.absence
+
+
+def _may_be_an_init_containers(
+    lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer, *, recorded: bool
+) -> bool:
+    if lease.holders or (lease.name and lease.name.is_claimed) or not (lease.ports or recorded):
+        return False
+    if recorded and inquiry.bystanders is None and said.running is not None:
+        return False  # an old entry, and its pod has no process
+    if inquiry.suspects is None:
+        inquiry.suspects = answer.pods - (inquiry.bystanders or frozenset())
+    return not inquiry.suspects.isdisjoint(answer.pods) or (recorded and not inquiry.suspects)
+
+
+def _doubt(
+    lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer, *, recorded: bool
+) -> Wait | None:
+    """Why the kubelet may have this lease although its answer lacks it."""
+    assert inquiry.absence
+    if lease.kubelet != answer.kubelet and not answer.synced:
+        return Wait.RESTARTED
+    if recorded and said.checkpoint and said.checkpoint.version != inquiry.absence.checkpoint:
+        return Wait.RESTARTED if lease.holders else Wait.UNNAMED
+    if _may_be_an_init_containers(lease, inquiry, said, answer, recorded=recorded):
+        return Wait.UNNAMED
+    # Other pods that come and go must not put the end off for ever.
+    settling = said.asked_at - inquiry.absence.changed_at < SETTLE
+    return Wait.SETTLING if recorded and settling and not lease.holders else None
+
+
+def judge(
+    lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer, *, recorded: bool | None
+) -> Wait | None:
+    """Why a lease that this answer does not name still stands, or None if it has ended.
+
+    ``recorded`` is whether the checkpoint has it, and None if the checkpoint cannot tell.
+    """
+    absent_for = said.asked_at - inquiry.note_absence(said, answer).since
+    alive = said.running is not None and not said.running.isdisjoint(lease.pods)
+    if recorded is not False and (
+        doubt := _doubt(lease, inquiry, said, answer, recorded=bool(recorded))
+    ):
+        return doubt
+    if alive:
+        return Wait.UNNAMED if recorded and not lease.holders else Wait.RUNNING
+    seen_to_end = said.running is not None and lease.pods
+    if lease.claim_uid and not seen_to_end and absent_for < GRACE:
+        return Wait.GRACE
+    return Wait.SETTLING if absent_for < SETTLE else None
