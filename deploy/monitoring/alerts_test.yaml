@@ -31,8 +31,8 @@ tests:
             exp_annotations:
               summary: The firewall of FPGA 0000:3b:00.1 on n1 has tripped
               description: >-
-                A design hung the card's bus. Run `fpgaplugin drain 0000:3b:00.1`, then on the host
-                `xrt-smi reset --device 0000:3b:00.1` (`xbutil` in older XRT), then
+                A design hung the card's bus, and XRT's own reset has not cleared that. Run
+                `fpgaplugin drain 0000:3b:00.1`, then reboot the node, then
                 `fpgaplugin uncordon 0000:3b:00.1`.
 
   - name: the third short failure in an hour is flapping, unless the card is cordoned

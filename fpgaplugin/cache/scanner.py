@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
@@ -42,6 +42,8 @@ class _Entry:
     words: frozenset[str] = frozenset()
     #: What to poll; None if only a full read will do.
     probe: Probe | None = None
+    #: For its driver, which has it on one reader thread at a time.
+    memory: dict[str, object] = field(factory=dict)
     reading: bool = False
     seen: bool = False
     hung: bool = False
@@ -53,7 +55,7 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
     """Runs on a reader thread. None means that nothing has changed since ``earlier``."""
     if earlier and not earlier.changed():
         return None
-    probe = Probe(discovery)
+    probe = Probe(discovery, entry.memory)
     return _Look(drivers.read(probe, entry.folder, entry.name), probe)
 
 

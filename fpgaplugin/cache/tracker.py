@@ -1,7 +1,7 @@
 """What is remembered of each card from one read to the next.
 
 - A card that turns bad keeps its last good identity, so it stays in its resource, Unhealthy.
-- A port that stays busy for too long is stuck.
+- A programming or a reset that lasts too long is stuck.
 - A failure outlasts its cause by the hold-down, so a flapping card does not flap the scheduler.
 """
 
@@ -10,9 +10,23 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 
 from attrs import define, evolve, field
 
+from fpgaplugin.cache import naming
 from fpgaplugin.hardware import Card, Fault, Kind, Port, Reason, Region
 
-STUCK_AFTER = 30.0
+#: In seconds. A board with a processor can take a minute over a reset, and XRT warns after two.
+STUCK_AFTER = {Reason.PROGRAMMING: 30.0, Reason.RESETTING: 120.0}
+_RESET_FAILED = "drain the card, then reboot the node, and power-cycle it if that is not enough"
+
+
+def _stuck(busy: Fault) -> Fault:
+    seconds = STUCK_AFTER[busy.reason]
+    if busy.reason is Reason.RESETTING:
+        return Fault(Reason.STUCK, f"its reset has not ended in {seconds:g} s", cure=_RESET_FAILED)
+    return Fault(Reason.STUCK, f"busy for over {seconds:g} s: {busy.detail}; rebind the PCI driver")
+
+
+def _is_misnamed(card: Card) -> bool:
+    return card.resource is not None and naming.objection_to(card.resource) is not None
 
 
 def _recall_port(port: Port, before: Port | None) -> Port:
@@ -42,37 +56,39 @@ def _recall(card: Card, before: Card) -> Card:
     if card.fault and card.whole and card.resource is None:
         card = evolve(card, resource=before.resource, shell=before.shell, model=before.model)
         card = evolve(card, timestamp=before.timestamp)
-    if card.fault and card.serial is None:
+    if card.fault and card.serial in (None, before.serial):
         card = evolve(card, serial=before.serial, group=card.group or before.group)
     return card
 
 
 @define
 class _Condition:
-    """The recent health of a card or of one of its ports."""
+    """The recent health of a card, or of its region or one of its ports."""
 
     busy_since: float | None = None
     failure: Fault | None = None
     cleared_at: float | None = None
+
+    def fail(self, failure: Fault) -> None:
+        self.failure, self.cleared_at = failure, None
 
     def judge(
         self, fault: Fault | None, now: float, hold_down: float
     ) -> tuple[Fault | None, float]:
         """Return the fault to report, and when that will change if the card does not."""
         due = math.inf
-        if fault and fault.reason is Reason.PROGRAMMING:
+        if fault and fault.reason in STUCK_AFTER:
             self.busy_since = now if self.busy_since is None else self.busy_since
-            due = self.busy_since + STUCK_AFTER
+            due = self.busy_since + STUCK_AFTER[fault.reason]
             if now >= due:
-                detail = f"busy for over {STUCK_AFTER:g} s: {fault.detail}; rebind the PCI driver"
-                fault, due = Fault(Reason.STUCK, detail), math.inf
+                fault, due = _stuck(fault), math.inf
         else:
             # A port that its driver knows to be stuck stays so for as long as it is busy.
             self.busy_since = -math.inf if fault and fault.reason is Reason.STUCK else None
 
         # The other kinds are steps on the way to working, and hot-plug must not wait on them.
         if fault and fault.reason.kind is Kind.FAILED:
-            self.failure, self.cleared_at = fault, None
+            self.fail(fault)
         elif self.failure:
             self.cleared_at = now if self.cleared_at is None else self.cleared_at
             if now < self.cleared_at + hold_down:
@@ -90,7 +106,7 @@ class _Condition:
 class _Memory:
     #: As last read, with its identity filled in.
     card: Card
-    #: By port name; the card's own is under None.
+    #: By the part's name; the card's own is under None.
     conditions: dict[str | None, _Condition] = field(factory=dict)
 
 
@@ -130,7 +146,11 @@ class Tracker:
         else:
             if card.fault is None and memory.card.fault and memory.card.fault.evidence in unsure:
                 card = evolve(card, fault=memory.card.fault)
-            memory.card = _recall(card, memory.card)
+            card = _recall(card, memory.card)
+            # Only the offer can object to such a name, since an alias may stand in for it.
+            if _is_misnamed(memory.card) and not _is_misnamed(card):
+                memory.conditions[None].fail(Fault(Reason.BAD_ID, "it could not name a resource"))
+            memory.card = card
         return self._judge(key)
 
     def observe_failure(self, key: Hashable, fault: Fault, outline: Card) -> bool:
@@ -146,7 +166,7 @@ class Tracker:
 
     def _judge(self, key: Hashable) -> bool:
         memory, now = self._memories[key], self._clock()
-        faults = {None: memory.card.fault} | {port.name: port.fault for port in memory.card.ports}
+        faults = {None: memory.card.fault} | {part.name: part.fault for part in memory.card.parts}
         memory.conditions = {part: memory.conditions.get(part) or _Condition() for part in faults}
         verdicts = {
             part: memory.conditions[part].judge(fault, now, self.hold_down)
@@ -155,9 +175,11 @@ class Tracker:
         self._due[key] = min(due for _, due in verdicts.values())
         if self._due[key] == math.inf:
             del self._due[key]
+        region = memory.card.region
         card = evolve(
             memory.card,
             fault=verdicts[None][0],
+            region=region and evolve(region, fault=verdicts[region.name][0]),
             ports=tuple(evolve(port, fault=verdicts[port.name][0]) for port in memory.card.ports),
         )
         if card == self._judged.get(key):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import TypeVar
 
 from attrs import field, frozen
@@ -58,13 +59,17 @@ class Probe:
     cheaper way to read its card.
     """
 
-    def __init__(self, discovery: Discovery) -> None:
+    def __init__(self, discovery: Discovery, memory: dict[str, object] | None = None) -> None:
         self.discovery = discovery
+        #: The driver's own, kept from one look to the next for as long as the entry is listed.
+        self.memory = {} if memory is None else memory
         #: The ``evidence`` of faults that the card may have, since it could not be believed.
         self.not_ruled_out: set[str] = set()
         #: The ``evidence`` of each temperature that the card has now, judged or not.
         self.thermometers: set[str] = set()
         self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
+        #: By path: the least time between two reads, and when it was last read.
+        self._resting: dict[str, tuple[float, float]] = {}
         self._conditions: list[Callable[[], bool]] = []
 
     @property
@@ -76,11 +81,13 @@ class Probe:
         return meaning(self.watch_text(path, meaning))
 
     def watch_text(
-        self, path: str, meaning: Callable[[sysfs.Attribute], object]
+        self, path: str, meaning: Callable[[sysfs.Attribute], object], rest: float = 0
     ) -> sysfs.Attribute:
-        """Like :meth:`watch`, but return the attribute itself."""
+        """Like :meth:`watch`, but return the attribute itself, and poll ``rest`` seconds apart."""
         raw = sysfs.read_bytes(path)
         self._watched.append((path, raw, meaning))
+        if rest:
+            self._resting[path] = rest, monotonic()
         return sysfs.decode(raw)
 
     def watch_for(self, look: Callable[[], T]) -> T:
@@ -97,8 +104,16 @@ class Probe:
         present = self.watch_for(lambda: os.path.exists(path)) if nested else os.path.exists(path)
         return Node(name, present, shared)
 
+    def _is_due(self, path: str) -> bool:
+        rest, last = self._resting[path]
+        if due := monotonic() >= last + rest:
+            self._resting[path] = rest, monotonic()
+        return due
+
     def changed(self) -> bool:
         for path, before, meaning in self._watched:
+            if path in self._resting and not self._is_due(path):
+                continue
             now = sysfs.read_bytes(path)
             if now != before and meaning(sysfs.decode(now)) != meaning(sysfs.decode(before)):
                 return True

@@ -60,6 +60,8 @@ class Sensor:
     on_die: bool = field(default=False, kw_only=True)
     #: Its files are there whether or not it is fitted, and read 0 if it is not.
     optional: bool = field(default=False, kw_only=True)
+    #: The seconds to leave between two polls, if it is costly to ask.
+    rest: float = field(default=0, kw_only=True)
 
     def parse(self, attribute: sysfs.Attribute) -> float | None:
         number = sysfs.as_number(attribute, self.base)
@@ -169,7 +171,9 @@ def _watch_temperature(probe: Probe, sensor: Sensor, rule: SensorRule | None) ->
     def is_hot(attribute: sysfs.Attribute) -> bool | None:
         return None if (value := degrees(attribute)) is None else value >= limit
 
-    attribute = probe.watch_text(sensor.path, is_hot) if bounds else sysfs.read(sensor.path)
+    attribute = (
+        probe.watch_text(sensor.path, is_hot, sensor.rest) if bounds else sysfs.read(sensor.path)
+    )
     by_its_own, by_another = _evidence(sensor)
     value = degrees(attribute)
     # No answer is no fault in itself: a board may list sensors that are not fitted.

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 #: What any simulated card can suffer.
 COMMON_FAULTS = {
@@ -57,6 +57,8 @@ class SimulatedCard:
     #: A whole card's, if it is not the usual one.
     shell: str | None = None
     fault: str | None = None
+    #: How many resets it has been through.
+    resets: int = 0
 
     @property
     def numa_node(self) -> int:
@@ -78,6 +80,10 @@ class SimulatedCard:
         return os.path.basename(self.pci_path)
 
 
+def _at_once(card: SimulatedCard, fault: str | None) -> list[SimulatedCard]:
+    return [evolve(card, fault=fault)]
+
+
 @frozen(kw_only=True)
 class Simulation:
     """How to simulate one kind of card."""
@@ -93,6 +99,8 @@ class Simulation:
     own_faults: Mapping[str, str] = field(factory=dict)
     #: One device with a shell, as opposed to ports with a function each.
     whole: bool = False
+    #: The states that a card goes through when its fault changes to this one.
+    passage: Callable[[SimulatedCard, str | None], list[SimulatedCard]] = _at_once
 
     @property
     def faults(self) -> frozenset[str]:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,8 @@ from fpgaplugin.text import parse_id, quoted
 MARKER = "simulated.json"
 CARD_LIMIT = 1024
 _VERSION = 1
+# In seconds: how long a card stays in a state that it only passes through.
+_PASSING = 0.1
 
 
 DRIVERS = {name: how for driver in drivers.DRIVERS for name, how in driver.simulations().items()}
@@ -163,7 +166,12 @@ class SimulatedNode:
         """Give a card one of :data:`FAULTS`, in place of any that it has."""
         with self._locked():
             found = self.find(card)
-            self._change(found, evolve(found, fault=_fault(found.driver, fault)))
+            *passing, last = DRIVERS[found.driver].passage(found, _fault(found.driver, fault))
+            for state in passing:
+                self._change(found, state)
+                found = state
+                time.sleep(_PASSING)
+            self._change(found, last)
 
     def heal(self, card: str) -> None:
         self.fault(card, None)

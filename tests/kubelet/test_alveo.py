@@ -1,5 +1,6 @@
 """Alveo and custom cards, through the real daemon and a stand-in kubelet."""
 
+import itertools
 import json
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.pci_trees import (
     U55C,
     folder,
     function,
+    received,
     remove,
     renumber,
     u30_chip,
@@ -71,9 +73,23 @@ async def test_a_card_stays_listed_through_each_fault_and_returns_as_itself(root
         assert all(seen == (U55C, {card, other}) for seen in listed)
 
 
+@pytest.mark.parametrize("fault", ["resetting", "firewall", "jammed"])
+async def test_a_card_is_healthy_once_in_a_reset(root, node, serve, fault):
+    card, told = node.plug("xrt"), []
+    async with StandInKubelet.running(root) as kubelet, serve():
+        await sees(kubelet, U55C, {card: "Healthy"})
+        kubelet.on_list = lambda name, new: told.append(new.devices[0].health)
+        for _ in range(3):
+            node.fault(card, fault)
+            await sees(kubelet, U55C, {card: "Unhealthy"})
+            node.heal(card)
+            await sees(kubelet, U55C, {card: "Healthy"})
+    assert [health for health, _ in itertools.groupby(told)] == ["Unhealthy", "Healthy"] * 3
+
+
 async def test_a_u30_is_granted_whole_and_half_of_one_is_unhealthy(root, serve):
     u30_chip(root, LOW, 128)
-    u30_chip(root, HIGH, 129)
+    u30_chip(root, HIGH, 129, files=received("u"))
     async with StandInKubelet.running(root) as kubelet, serve():
         await sees(kubelet, U30, {LOW: "Healthy"})
         for either in (LOW, HIGH):

@@ -4,12 +4,14 @@ import asyncio
 import os
 import shutil
 
+from fpgaplugin import drivers
 from fpgaplugin.cache import Policy, scan
 from tests.support.trees import discovery, write
 
 U55C_SHELL = "xilinx_u55c_gen3x16_xdma_base_3"
 U55C = f"amd.com/{U55C_SHELL}-0"
 U30 = "amd.com/ama_u30"
+U250 = "amd.com/xilinx_u250_xdma_201830_2-1561656294"
 
 
 def folder(root, address):
@@ -78,6 +80,13 @@ def u30_chip(root, address, render, serial="XFL1U30A", files=None):
     )
 
 
+def received(side, *, resets=0, greetings=0, notices=0):
+    """The counts of a mailbox. ``side`` is ``m`` for management and ``u`` for user."""
+    counts = dict.fromkeys(range(20), 0) | {5: resets, 11: greetings, 12: notices}
+    lines = "".join(f"req[{request}] received: {count}\n" for request, count in counts.items())
+    return {f"mailbox.{side}.9437184/recv_metrics": f"raw bytes received: 1216\n{lines}"}
+
+
 def renumber(root, *moves):
     """Give each (address, old, new) another render node, as a reset can."""
     for address, old, new in moves:
@@ -90,6 +99,12 @@ def vfio(root, address, group, ids="8086:bccf", **more):
     return function(
         root, address, ids, "vfio-pci", nodes=[f"vfio/{group}", "vfio/vfio"], group=group, **more
     )
+
+
+def watching(root, address):
+    """Return a function that reads one entry again and again, as the daemon does."""
+    memory = {}
+    return lambda: drivers.read(drivers.Probe(discovery(root), memory), "bus/pci/devices", address)
 
 
 def survey(root, *rules, temperature_limit=None, **policy):

@@ -25,8 +25,8 @@ groups:
         annotations:
           summary: "The firewall of FPGA {{ $labels.card }} on {{ $labels.instance }} has tripped"
           description: >-
-            A design hung the card's bus. Run `fpgaplugin drain {{ $labels.card }}`, then on the host
-            `xrt-smi reset --device {{ $labels.device }}` (`xbutil` in older XRT), then
+            A design hung the card's bus, and XRT's own reset has not cleared that. Run
+            `fpgaplugin drain {{ $labels.card }}`, then reboot the node, then
             `fpgaplugin uncordon {{ $labels.card }}`.
 
       # Failures too short for the rules above: it counts the minutes in which one began.

@@ -9,7 +9,7 @@ from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.drivers.xrt import card as reading
-from fpgaplugin.drivers.xrt import cures, models, sensors
+from fpgaplugin.drivers.xrt import cures, functions, health, models, sensors
 from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
 
 if TYPE_CHECKING:
@@ -27,9 +27,12 @@ class Xrt(Driver):
         files={
             sysfs.PCI_ADDRESS.pattern: (
                 r"(user|mgmt)_pf|instance|ready|mfg|recovery|dev_offline|shutdown|device_bad_state"
+                r"|board_name"
             ),
             r"hwmon\d+": r"[a-z]+\d+_(unitm|upper_(warn|critical|fatal))",
             r"rom\.[^/]+": r"VBNV|timestamp",
+            r"rom\.m\.[^/]+": r"uuid",
+            r"mailbox\.[^/]+": r"recv_metrics",
             r"(xmc|hwmon_sdm)\.[^/]+": r"serial_num|xmc_fpga_temp",
             r"firewall\.[^/]+": r"status",
         },
@@ -42,11 +45,11 @@ class Xrt(Driver):
         return reading.read(probe, path)
 
     def thermometers(self, discovery: Discovery, card: Card) -> Iterator[Sensor]:
-        return sensors.thermometers(discovery, card, reading.management_of(card.path))
+        return sensors.thermometers(discovery, card, functions.management_of(card.path))
 
     def readings(self, card: Card) -> Iterator[Sensor]:
         for port in card.ports:
-            yield from sensors.of_chip(port.path, reading.management_of(port.path))
+            yield from sensors.of_chip(port.path, functions.management_of(port.path))
 
     def current_nodes(self, port: Port) -> tuple[Node, ...] | None:
         return reading.current_nodes(port)
@@ -67,13 +70,9 @@ class Xrt(Driver):
         return Obstacle(Reason.FACTORY_IMAGE, cause, cures.flash(function.address))
 
     def unrecordable(self, function: str) -> tuple[str, ...]:
-        """A user function asks its management function for these, which can take 20 s."""
-        is_user = os.path.exists(f"{function}/user_pf")
-        management = reading.management_of(function) if is_user else None
-        names = sysfs.listing(management) if management else []
-        first_hand = {name.partition(".")[0] for name in names}
-        copies = {"hwmon": "hwmon/", "firewall": "firewall.", "xmc": "xmc."}
-        return tuple(f"{function}/{start}" for kind, start in copies.items() if kind in first_hand)
+        if os.path.exists(f"{function}/mgmt_pf") and not health.may_be_in_recovery(function):
+            return (f"{function}/recovery",)
+        return sensors.unrecordable(function) if os.path.exists(f"{function}/user_pf") else ()
 
     def simulations(self) -> "Mapping[str, Simulation]":
         from fpgaplugin.drivers.xrt.simulated import ALVEO

@@ -1,55 +1,49 @@
 """Reads a card that is under XRT.
 
 A card is read from its user function. Its management function is the one beside it, if this
-machine has that too. Neither driver sends an event when its health changes, so that is polled.
+machine has that too.
 
 https://xilinx.github.io/XRT/master/html/sysfs.html
 """
 
-import errno
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.drivers.probe import Probe
-from fpgaplugin.drivers.xrt import cures, models
+from fpgaplugin.drivers.xrt import cures, functions, health, models, shells
+from fpgaplugin.drivers.xrt.functions import CONTROLLER, ROM
+from fpgaplugin.drivers.xrt.resets import Resets
 from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason, Region
 
-_U30_RESOURCE = "amd.com/ama_u30"
-_GONE = (errno.ENOENT, errno.ENODEV)
-
-# Sub-devices, whose numbers change on a reset. A plain `rom` is the PCI expansion ROM.
-_ROM = re.compile(r"rom\..+")
-_FIREWALL = re.compile(r"firewall\..+")
-_CONTROLLER = re.compile(r"(xmc|hwmon_sdm)\..+")
 _QDMA = re.compile(r"(dma\.qdma4?\.u)(\..+)?")
 _RENDER = re.compile(r"renderD\d+")
 
 
-def _neighbour(function: str) -> str:
-    """Shells before 2018.3 have the user function first, and later ones have it second."""
-    return function[:-1] + ("1" if function.endswith("0") else "0")
+@define
+class _Binding:
+    """What is kept for as long as xocl has a user function."""
+
+    #: Of ``user_pf``, which is made at a bind and outlasts every reset.
+    inode: int | None = None
+    resets: Resets = field(factory=Resets)
+    serial: str | None = None
+    has_no_serial: bool = False
 
 
-def _siblings(function: str) -> tuple[str, ...]:
-    """The card's other function, with or without a driver. A VM can have any device beside it."""
-    other = _neighbour(function)
-    is_its_own = sysfs.number(f"{other}/vendor", 16) == sysfs.number(f"{function}/vendor", 16)
-    is_another_card = all(os.path.exists(f"{path}/user_pf") for path in (function, other))
-    return (os.path.basename(other),) if is_its_own and not is_another_card else ()
-
-
-def management_of(user: str) -> str | None:
-    return _neighbour(user) if os.path.exists(f"{_neighbour(user)}/mgmt_pf") else None
-
-
-def _attribute(functions: Sequence[str], subdevice: re.Pattern[str], name: str) -> str | None:
-    """The first of these functions' values for an attribute of a sub-device."""
-    folders = (folder for function in functions for folder in sysfs.matching(function, subdevice))
-    return next(filter(None, (sysfs.label(f"{folder}/{name}") for folder in folders)), None)
+def _binding(probe: Probe, user: str) -> _Binding | None:
+    """The present one, which is new if the driver has been bound since the last look."""
+    with suppress(OSError):
+        inode, known = os.stat(f"{user}/user_pf").st_ino, probe.memory.get(__name__)
+        if not isinstance(known, _Binding) or known.inode != inode:
+            probe.memory[__name__] = known = _Binding(inode)
+        return known
+    probe.memory.pop(__name__, None)
+    return None
 
 
 def _instance(function: str) -> int:
@@ -91,100 +85,59 @@ def _read_region(probe: Probe, management: str) -> Region:
     return Region(name=os.path.basename(management), path=management, nodes=(node,))
 
 
-def _is_set(attribute: sysfs.Attribute) -> bool:
-    return bool(sysfs.as_number(attribute))
-
-
-def _watch_flag(probe: Probe, path: str, fault: Fault) -> Fault | None:
-    def judge(attribute: sysfs.Attribute) -> Fault | None:
-        if isinstance(attribute, int) and attribute not in _GONE:  # older drivers lack some
-            name = os.path.basename(path)
-            return Fault(Reason.UNREADABLE, f"cannot read {name}: {os.strerror(attribute)}")
-        return fault if _is_set(attribute) else None
-
-    return probe.watch(path, judge)
-
-
-def _factory_image(management: str) -> Fault | None:
-    for flag, image in (("mfg", "factory"), ("recovery", "recovery")):
-        if sysfs.number(f"{management}/{flag}"):
-            detail = f"it runs its {image} image, and needs a shell"
-            return Fault(
-                Reason.FACTORY_IMAGE, detail, cure=cures.flash(os.path.basename(management))
-            )
-    return None
-
-
-def _judge_health(probe: Probe, user: str, management: str | None) -> Fault | None:
-    ready = probe.watch(f"{user}/ready", lambda text: text)
-    if sysfs.number(f"{user}/shutdown"):
-        return Fault(Reason.OFFLINE, "it has been shut down")
-    if ready in _GONE:  # a reset takes nearly every attribute away
-        return Fault(Reason.RESETTING, "it is being reset")
-    if dead := pci.watch_answering(probe, user):
-        return dead
-    reset = f"reset it with `xrt-smi reset --device {os.path.basename(user)}`"
-    cure = cures.reset(os.path.basename(user))
-    # The user function's copy is only what the management function last told it.
-    firewalls = sysfs.matching(management, _FIREWALL) if management else []
-    tripped = Fault(Reason.FIREWALL, f"its AXI firewall has tripped; {reset}", cure=cure)
-    flags = {f"{folder}/status": tripped for folder in firewalls or sysfs.matching(user, _FIREWALL)}
-    given_up = Fault(Reason.BAD_STATE, f"its command scheduler has given up; {reset}", cure=cure)
-    flags[f"{user}/device_bad_state"] = given_up
-    flags[f"{user}/dev_offline"] = Fault(Reason.OFFLINE, "the driver has taken it offline")
-    for path, fault in flags.items():
-        if found := _watch_flag(probe, path, fault):
-            return found
-    if isinstance(ready, int):
-        return Fault(Reason.UNREADABLE, f"cannot read ready: {os.strerror(ready)}")
-    if _is_set(ready):
-        return None
-    if management is None:
-        return Fault(Reason.NOT_READY, "XRT says that it is not ready; in a VM, is mpd running?")
-    return _factory_image(management) or Fault(Reason.NOT_READY, "XRT says that it is not ready")
-
-
-def _card(probe: Probe, function: PciFunction, shell: str | None = None) -> Card:
+def _card(probe: Probe, path: str, management: str | None, shell: str | None = None) -> Card:
+    function, sibling = pci.read(path), functions.sibling(path)
+    board = sysfs.label(f"{management}/board_name") if management else None
     version = sysfs.label(f"{probe.discovery.sysfs_root}/module/xocl/version")
     return Card(
         id=function.address,
         driver="xrt",
-        path=function.path,
-        model=models.model(function, shell),
+        path=path,
+        model=models.model(function, shell, board),
         pci=function,
+        region=_read_region(probe, management) if management else None,
         whole=True,
         shell=shell,
         driver_version=version and version.partition(",")[0],  # a commit follows the comma
+        functions=(os.path.basename(sibling),) if sibling else (),
     )
 
 
-def _read_user(probe: Probe, user: str) -> Card:
-    function, management = pci.read(user), management_of(user)
-    fault = _judge_health(probe, user, management)
-    shell = _attribute([user], _ROM, "VBNV")
-    timestamp = _attribute([user], _ROM, "timestamp")
+def _serial(binding: _Binding, card: Card, management: str | None) -> str | None:
+    """Read once, since the read can wait behind an xclbin that is being loaded."""
+    if binding.serial or binding.has_no_serial:
+        return binding.serial
+    if card.fault and card.fault.reason in (Reason.DEAD, Reason.RESETTING):
+        return None
+    path = functions.file_of(management, CONTROLLER, "serial_num")
+    if path is None and functions.is_ready(card.path):
+        path = functions.file_of(card.path, CONTROLLER, "serial_num")
+    answer = sysfs.read(path) if path else None
+    binding.serial = sysfs.as_label(answer) if answer else None
+    # A U30 is of no use without one, and its processor can take a minute to start.
+    binding.has_no_serial = answer == "" and not card.fault and card.resource != shells.U30
+    return binding.serial
+
+
+def _read_user(probe: Probe, user: str, binding: _Binding) -> Card:
+    management = functions.management_of(user)
+    fault = binding.resets.judge(probe, user, management)
+    shell = shells.read(user)
     card = evolve(
-        _card(probe, function, shell),
-        ports=(_read_port(probe, function),),
-        region=_read_region(probe, management) if management else None,
-        timestamp=timestamp,
-        functions=_siblings(user),
+        _card(probe, user, management, shell.name),
+        ports=(_read_port(probe, pci.read(user)),),
+        timestamp=shell.timestamp,
+        resource=shell.resource,
+        fault=fault or shell.fault,
     )
-    if shell is None or timestamp is None:
-        unnamed = Fault(Reason.BAD_ID, "its shell's name or timestamp is empty or absent")
-        return evolve(card, fault=fault or unnamed)
-
-    # The user function may ask its peer through the mailbox, which takes 20 s to give up.
-    functions = [management] if management else []
-    if fault is None or fault.reason not in (Reason.DEAD, Reason.RESETTING, Reason.NOT_READY):
-        functions.append(user)
-    serial = _attribute(functions, _CONTROLLER, "serial_num")
-    if "xilinx_u30" not in shell:
-        return evolve(card, resource=f"amd.com/{shell}-{timestamp}", serial=serial, fault=fault)
-    if serial is None:
-        fault = fault or Fault(Reason.INCOMPLETE, "it has no serial number to pair its chips by")
-    group = serial and f"u30-{serial}"
-    return evolve(card, resource=_U30_RESOURCE, serial=serial, group=group, fault=fault)
+    card = evolve(card, serial=_serial(binding, card, management))
+    if card.resource != shells.U30:
+        return card
+    if card.serial is None:
+        detail = "it has no serial number to pair its chips by"
+        unpaired = Fault(Reason.INCOMPLETE, detail, cure=cures.SEE_DMESG)
+        return evolve(card, fault=card.fault or unpaired)
+    return evolve(card, group=f"u30-{card.serial}")
 
 
 def _is_driverless_user(probe: Probe, path: str) -> bool:
@@ -194,45 +147,49 @@ def _is_driverless_user(probe: Probe, path: str) -> bool:
     return driver in (None, "xocl") and probe.discovery.rule_for(path) is None
 
 
+def _read_driverless_user(probe: Probe, user: str) -> Card:
+    """On a recovery image xocl binds, and makes none of its files."""
+    management = functions.management_of(user)
+    fault = health.of_management(management) if management else None
+    return evolve(
+        _card(probe, user, management),
+        ports=(pci.as_port(pci.read(user)),),
+        fault=fault or health.unbound(Reason.INCOMPLETE, "xocl", user),
+    )
+
+
 def _read_management(probe: Probe, management: str) -> Card | None:
     """A management function is a card only when there is no user function to speak for it."""
-    user = _neighbour(management)
+    user = functions.neighbour(management)
     if probe.watch_for(lambda: os.path.exists(f"{user}/user_pf")):
         return None
     if _is_driverless_user(probe, user):
         return None
-    alone = Fault(
-        Reason.INCOMPLETE,
-        "it is a management function with no user function under xocl",
-        cure=cures.UNBOUND,
-    )
-    return evolve(
-        _card(probe, pci.read(management), _attribute([management], _ROM, "VBNV")),
-        region=_read_region(probe, management),
-        functions=_siblings(management),
-        fault=_factory_image(management) or alone,
-    )
+    if functions.sibling(management):
+        alone = health.unbound(Reason.INCOMPLETE, "xocl", user)
+    else:
+        detail = "it is a management function with no user function on the bus"
+        alone = Fault(Reason.INCOMPLETE, detail, cure=cures.RESCAN)
+    shell = sysfs.as_label(functions.attribute(management, ROM, "VBNV"))
+    card = _card(probe, management, management, shell)
+    return evolve(card, fault=health.of_management(management) or alone)
 
 
 def read(probe: Probe, path: str) -> Card | None:
     if not sysfs.PCI_ADDRESS.fullmatch(os.path.basename(path)):
         return None
-    if os.path.exists(f"{path}/user_pf"):
-        return _read_user(probe, path)
+    if binding := _binding(probe, path):
+        return _read_user(probe, path, binding)
     if os.path.exists(f"{path}/mgmt_pf"):
         return _read_management(probe, path)
-    if not _is_driverless_user(probe, path):
-        return None
-    function = pci.read(path)
-    unbound = Fault(Reason.INCOMPLETE, "the xocl driver is not bound to it", cure=cures.UNBOUND)
-    ports = (pci.as_port(function),)
-    return evolve(_card(probe, function), ports=ports, functions=_siblings(path), fault=unbound)
+    return _read_driverless_user(probe, path) if _is_driverless_user(probe, path) else None
 
 
 def objection_to_group(chips: Sequence[Card]) -> Fault | None:
     """Only a U30 has a group: its two chips, which have one serial number and reset together."""
     if len(chips) == 1:
-        return Fault(Reason.INCOMPLETE, "one of the U30's two chips is missing", cure=cures.UNBOUND)
+        cure = cures.BIFURCATION if chips[0].functions else cures.BOTH_CHIPS
+        return Fault(Reason.INCOMPLETE, "one of the U30's two chips is missing", cure=cure)
     if len(chips) > 2:
         return Fault(Reason.CONFLICT, f"{len(chips)} chips have one serial number, and a U30 has 2")
     return None

@@ -2,8 +2,8 @@
 
 from fpgaplugin.hardware import PciFunction
 
-AMD, _AWS = 0x10EE, 0x1D0F
-VENDORS = {AMD: "amd", 0x13FE: "advantech", _AWS: "aws", 0x3475: "arista"}
+AMD, AWS = 0x10EE, 0x1D0F
+VENDORS = {AMD: "amd", 0x13FE: "advantech", AWS: "aws", 0x3475: "arista"}
 # AWS's other functions are its disks, NICs and mailboxes.
 _AWS_FPGAS = frozenset({0x1042, 0x9048, *range(0xF000, 0xF100)})
 #: By the user function's device ID.
@@ -28,9 +28,11 @@ def known_model(function: PciFunction) -> str | None:
     return _MODELS.get(function.device_id or 0) if function.vendor_id == AMD else None
 
 
-def model(function: PciFunction, shell: str | None) -> str | None:
+def model(function: PciFunction, shell: str | None, board: str | None) -> str | None:
+    """``board`` is what xclmgmt calls it, which is all that a factory image has to go by."""
     rented = (model for prefix, model in _AWS_MODELS.items() if (shell or "").startswith(prefix))
-    return known_model(function) or next(rented, None)
+    named = (model for model in _MODELS.values() if model.split()[-1].lower() == board)
+    return known_model(function) or next(rented, None) or next(named, None)
 
 
 def has_factory_id(function: PciFunction) -> bool:
@@ -42,4 +44,4 @@ def is_xrt_card(function: PciFunction) -> bool:
     device = function.device_id or 0
     if function.vendor_id == AMD:
         return 0x5000 <= device < 0x5200 or has_factory_id(function)
-    return function.vendor_id == _AWS and device in _AWS_FPGAS
+    return function.vendor_id == AWS and device in _AWS_FPGAS
