@@ -64,7 +64,11 @@ def devices(name, root):
     return {device.id: device for device in look(root).offer.devices()}
 
 
-@pytest.mark.parametrize("name", sorted({*EXPECTED, *(path.stem for path in TREES.glob("*.txt"))}))
+# Those of XRT have their tests in test_xrt_recorded.py.
+NAMES = {path.stem for path in TREES.glob("*.txt") if not path.stem.startswith("xrt-")}
+
+
+@pytest.mark.parametrize("name", sorted({*EXPECTED, *NAMES}))
 def test_devices_and_their_reasons(name, root):
     manifest.load(TREES / f"{name}.txt", root)
     found = tuple(summary(look(root, mode=mode).offer) for mode in ("af", "region"))

@@ -16,7 +16,6 @@ import shell
 
 from tests.e2e.rigs.vm import pci
 
-BAR_SIZES = {0: 32 << 20, 2: 128 << 10}
 # PCI capabilities. extcfg.c moves the last two to 0x100 and 0x130.
 POWER, MSIX, EXPRESS, AER, VENDOR = 0x40, 0x60, 0x70, 0xC0, 0xF0
 WRITABLE = {0x04, 0x05, 0x0C, 0x0D, 0x3C, MSIX + 3, EXPRESS + 8, EXPRESS + 9}
@@ -37,8 +36,10 @@ def words(start, data):
 class Function(pci.Function):
     """One PCI function: its configuration space, and the blocks that both functions have."""
 
+    BAR0_SIZE = 32 << 20  # xocl takes nothing smaller for a shell with a feature ROM
+
     def __init__(self, card, device_id, mailbox):
-        super().__init__(BAR_SIZES, WRITABLE)
+        super().__init__({0: self.BAR0_SIZE, 2: 128 << 10}, WRITABLE)
         self.card = card
         self.peer = self
         self._device_id = device_id
@@ -129,6 +130,8 @@ class Function(pci.Function):
 
 class Management(Function):
     """Adds the blocks that only xclmgmt drives."""
+
+    BAR0_SIZE = 4 << 20  # all BARs have to fit in the 1 GiB below 4 GiB
 
     def power_on(self):
         super().power_on()
