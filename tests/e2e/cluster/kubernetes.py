@@ -142,9 +142,9 @@ class Pod:
     def logs(self):
         return kubectl("logs", "-n", self.namespace, self.name)
 
-    def kill(self):
-        """Send SIGKILL to the first container's process, as the OOM killer would."""
-        identity = self.container()["containerID"].removeprefix("containerd://")
+    def kill(self, identity=None):
+        """Kill a container's process, by default the first's, as the OOM killer would."""
+        identity = identity or self.container()["containerID"].removeprefix("containerd://")
         output("ctr", "tasks", "kill", "--signal=KILL", identity)
 
     def crash(self):

@@ -36,11 +36,12 @@ def example(name):
     return template, job
 
 
-def claiming_pod(cluster, name, template):
+def claiming_pod(cluster, name, template, container=(), spec=()):
     cluster.apply(template)
     claim = {"name": "fpga", "resourceClaimTemplateName": template["metadata"]["name"]}
-    container = {"resources": {"claims": [{"name": "fpga"}]}, "securityContext": RESTRICTED}
-    return cluster.create_pod(name, container=container, spec={"resourceClaims": [claim]})
+    main = {"resources": {"claims": [{"name": "fpga"}]}, "securityContext": RESTRICTED}
+    spec = {"resourceClaims": [claim], **dict(spec)}
+    return cluster.create_pod(name, container=main | dict(container), spec=spec)
 
 
 def output_of(cluster, name):

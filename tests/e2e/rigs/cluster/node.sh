@@ -92,7 +92,6 @@ apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
-cgroupsPerQOS: false
 enforceNodeAllocatable: []
 protectKernelDefaults: true    # fail rather than write a sysctl
 oomScoreAdj: $(cat /proc/self/oom_score_adj)
