@@ -159,10 +159,10 @@ class DeviceCache:
         """Whether every card that was there at the start has been read, or is hung."""
         return self._settled.is_set()
 
-    async def settle(self, patience: float = HUNG_AFTER) -> None:
-        """Wait for that. A first read that takes longer than ``patience`` counts as hung."""
+    async def settle(self, patience: float | None = None) -> None:
+        """Wait for that. With ``patience``, a first read counts as hung after so many seconds."""
         while self._scanner and not self.is_settled:
-            if self._scanner.give_up(time.monotonic() - patience):
+            if patience and self._scanner.give_up(time.monotonic() - patience):
                 self._publish(drivers.join(self._tracker.cards()))
                 self._wake()
             with suppress(TimeoutError):

@@ -54,8 +54,10 @@ class StateKeeper:
                 await in_thread(partial(work, self._store))
             finally:
                 self._stored = await in_thread(partial(self._store.load, self._stored))
-                self.state = evolve(self._stored, known={**self._stored.known, **self._unsaved})
-                self._changed(self.state)
+                before, known = self.state, {**self._stored.known, **self._unsaved}
+                self.state = evolve(self._stored, known=known)
+                if self.state != before:
+                    self._changed(self.state)
 
     async def run(self, *, remembering: bool) -> None:
         """Call :meth:`change` first, so that a cordoned card is not Healthy in the first list."""

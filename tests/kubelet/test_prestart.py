@@ -7,6 +7,7 @@ import pytest
 from fpgaplugin.cache import Mode
 from fpgaplugin.cache.policy import Alias
 from fpgaplugin.config import FunctionRule
+from fpgaplugin.control.desk import Desk
 from fpgaplugin.frontends.kubelet import prestart
 from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.node.grant import AllocationError, find_device
@@ -167,6 +168,12 @@ async def test_a_port_that_a_pod_has_under_another_name_is_left_alone(site):
     await site.refuses("another pod has dfl-port.0")
     del site.kubelet.containers["default", "older", "main"]  # it may have been force-deleted
     await site.refuses("another pod has dfl-port.0")
+
+
+async def test_a_cordoned_card_is_not_programmed(site):
+    site.admit({FUNCTION: "nlb3"})
+    await Desk(site.bench.served).cordon("dfl-port.0", "maintenance")
+    await site.refuses("cordoned: maintenance")
 
 
 async def test_a_call_that_outlives_its_pod_spares_a_successor_of_the_same_name(site, monkeypatch):

@@ -1,0 +1,136 @@
+"""A card has one identity and several names, and any of them will do anywhere."""
+
+import json
+
+import pytest
+
+from fpgaplugin.cache import Alias, Policy
+from fpgaplugin.config import ConfigError, Sources
+from fpgaplugin.control.desk import Desk
+from fpgaplugin.sim import SHELL
+from fpgaplugin.state.records import Records
+from tests.support.pci_trees import U55C, folder, management, remove, survey, u30_chip, user
+from tests.support.service import service
+from tests.support.trees import summary
+
+MANAGEMENT, USER, SERIAL = "0000:12:00.0", "0000:12:00.1", "XFL1SIM00000"
+OTHER = "0000:13:00.1"
+POOL = "example.com/pool"
+
+
+@pytest.fixture
+def ask(root, node):
+    """``await ask("cordon", ...)`` has a service of its own, as a command with no daemon does."""
+    flags = {"sysfs-root": node.sysfs, "dev-root": node.dev, "state-dir": root / "state"}
+    config = Sources({"pod-resources-socket": "off"} | {k: str(v) for k, v in flags.items()}).load()
+
+    async def ask(command, *arguments):
+        async with service(config, serving=None) as served:
+            return await getattr(Desk(served), command)(*arguments)
+
+    return ask
+
+
+async def cordoned(ask):
+    status = await ask("status")
+    return [d.id for d in status.devices() if d.fault and d.fault.reason == "cordoned"]
+
+
+def on_factory_image(root):
+    management(root, MANAGEMENT, 4608, ids="10ee:d05c", files={"mfg": "1\n"})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [USER, MANAGEMENT, "12:00.0", SERIAL.lower(), "/dev/dri/renderD128", "fpga-0000-12-00-1"],
+)
+async def test_a_command_takes_any_name(node, ask, name):
+    node.plug("xrt"), node.plug("xrt")
+    assert await ask("cordon", name, "") == USER
+    assert await cordoned(ask) == [USER]
+    assert await ask("uncordon", name) == f"{USER} is uncordoned"
+    assert await cordoned(ask) == []
+
+
+async def test_the_second_chip_of_a_u30_names_the_card(root, ask):
+    u30_chip(root, "0000:00:1e.0", 128), u30_chip(root, "0000:00:1f.0", 129)
+    assert await ask("cordon", "00:1f.0", "") == "0000:00:1e.0"
+    remove(root, "0000:00:1e.0")
+    assert await cordoned(ask) == ["0000:00:1f.0"]
+
+
+@pytest.mark.parametrize("name", [MANAGEMENT, USER])
+async def test_a_cordon_outlasts_flashing_a_factory_image(root, ask, name):
+    on_factory_image(root)
+    assert await ask("cordon", MANAGEMENT, "flashing") == MANAGEMENT
+    (folder(root, MANAGEMENT) / "mfg").write_text("0\n")
+    (folder(root, MANAGEMENT) / "device").write_text("0x505c\n")
+    user(root, USER, 128)
+
+    assert await cordoned(ask) == [USER]
+    assert await ask("uncordon", name) == f"{USER} is uncordoned"
+    assert (await cordoned(ask), list(root.glob("state/cordons/*"))) == ([], [])
+
+
+async def test_records_that_have_one_name_outlast_a_fall_back_to_the_factory_image(root, ask):
+    Records(root / "state", "cordons").put(USER, {"reason": ""})
+    Records(root / "state", "cards").put(USER, {"serial": SERIAL})
+    on_factory_image(root)
+
+    status = await ask("status")
+    assert (await cordoned(ask), status.state.missing(status.inventory)) == ([MANAGEMENT], [])
+    assert await ask("uncordon", SERIAL) == f"{MANAGEMENT} is uncordoned"
+    assert await cordoned(ask) == []
+
+
+async def test_a_cordon_follows_a_card_to_another_slot_and_stays_with_it(root, ask):
+    def alveo(address, render, serial):
+        user(root, address, render, files={"xmc.u.9/serial_num": f"{serial}\n"})
+
+    alveo(USER, 128, "FAULTY")
+    await ask("cordon", "faulty", "")
+    remove(root, USER)
+    alveo(OTHER, 129, "FAULTY"), alveo(USER, 130, "SPARE")
+
+    assert await cordoned(ask) == [USER, OTHER]
+    await ask("uncordon", "spare")
+    assert await cordoned(ask) == [OTHER]
+
+
+@pytest.mark.parametrize("pattern", [MANAGEMENT, "12:00.0", USER, SERIAL, "fpga-0000-12-00-1"])
+def test_a_pattern_takes_any_name(root, node, pattern):
+    node.plug("xrt"), node.plug("xrt")
+    assert summary(survey(root, ignore=pattern).offer) == {
+        None: {USER: "ignored"},
+        U55C: {OTHER: None},
+    }
+    assert summary(survey(root, aliases=[Alias(name=POOL, match=pattern)]).offer) == {
+        POOL: {USER: None},
+        U55C: {OTHER: None},
+    }
+
+
+def test_an_alias_tells_two_builds_of_one_shell_apart(root):
+    user(root, USER, 128, files={"rom.u.7/timestamp": "1561465320\n"})
+    user(root, OTHER, 129, files={"rom.u.7/timestamp": "1542252769\n"})
+    text = f"aliases: [{{name: {POOL}, shell: {SHELL}, timestamp: 1561465320}}]"
+    policy = Sources({"config": "a.yaml"}).combine(text.encode()).policy
+
+    assert summary(survey(root, aliases=policy.aliases).offer) == {
+        POOL: {USER: None},
+        f"amd.com/{SHELL}-1542252769": {OTHER: None},
+    }
+
+
+@pytest.mark.parametrize("given", [["a", "b"], "a, b"])
+def test_an_aliass_match_is_spelt_as_the_flags_is(given):
+    text = json.dumps({"aliases": [{"name": POOL, "match": given}]})
+    policy = Sources({"config": "a.yaml"}).combine(text.encode()).policy
+    assert policy == Policy(aliases=[Alias(name=POOL, match=("a", "b"))])
+
+
+@pytest.mark.parametrize("empty", ["[]", ""])
+def test_a_pool_whose_list_is_emptied_does_not_take_every_card(empty):
+    text = f"aliases:\n- name: {POOL}\n  model: '*'\n  match: {empty}\n"
+    with pytest.raises(ConfigError, match="match is empty"):
+        Sources({"config": "a.yaml"}).combine(text.encode())
