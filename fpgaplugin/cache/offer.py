@@ -96,9 +96,9 @@ class _Claims:
         named = ports_by_name(inventory) if holds else {}
         for hold in sorted(holds, key=lambda hold: (hold.resource, hold.device_id)):
             followed = frozenset() if hold.nodes else hold.ports
-            # Once its scheduler has let go of its ID, that may name another holder's card.
-            by_id = named.get(hold.device_id, frozenset()) if hold.counted or not followed else ()
-            for key in followed.union(by_id):
+            by_id = named.get(hold.device_id, frozenset())
+            # A CDI grant stays with its ports when its ID passes to another card.
+            for key in followed if followed and followed.isdisjoint(by_id) else followed | by_id:
                 self._by_port.setdefault(key, []).append(hold)
             for name in hold.nodes:
                 self._by_node.setdefault(name, []).append(hold)

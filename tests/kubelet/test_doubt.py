@@ -6,7 +6,7 @@ import json
 import grpc
 import pytest
 
-from fpgaplugin.sim import NLB3
+from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.wire.device_plugin_pb2 import Grants
 from tests.kubelet.test_holds import swap_numbers
@@ -221,6 +221,15 @@ async def test_a_grant_of_a_name_leaves_the_card_that_used_to_have_it(root, node
 
         del kubelet.containers["default", "one", "main"]
         await kubelet.until(lambda: kubelet.view[AF0]["dfl-port.1"] == "Healthy")
+
+
+async def test_a_cdi_grant_keeps_nobody_off_the_card_that_takes_its_name(root, node, serve, cdi):
+    node.plug(), node.plug(function=NLB3)
+    async with StandInKubelet.running(root) as kubelet, serve(*cdi):
+        await kubelet.until(lambda: AF0 in kubelet.view)
+        await kubelet.allocate(AF0, "dfl-port.0", pod="one")
+        swap_numbers(node, (NLB0, NLB3))
+        await kubelet.until(lambda: kubelet.view == FREE | {AF0: {"dfl-port.1": "Unhealthy"}})
 
 
 async def test_a_force_deleted_pod_keeps_its_device_while_it_has_processes(root, node, serve):

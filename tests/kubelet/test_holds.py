@@ -157,14 +157,14 @@ async def test_nothing_is_healthy_while_the_spec_cannot_be_written(root, node, s
 async def test_a_hold_is_known_in_the_first_list_to_a_kubelet_that_comes_late(
     root, node, serve, stored
 ):
-    node.plug(function=NLB3)
+    card = node.plug(function=NLB3)
     write(root, {"pod-resources": None})
     seen = []
     async with StandInKubelet.running(root, started=False) as kubelet:
         kubelet.on_list = lambda _, listed: seen.extend(d.health for d in listed.devices)
         if stored:
             Records(root, "holds").put(
-                "a", {"resource": AF0, "device": "dfl-port.0", "ports": ["x"]}
+                "a", {"resource": AF0, "device": "dfl-port.0", "ports": [f"{card}-port0"]}
             )
         else:
             kubelet.containers["default", "old", "main"] = AF0, ["dfl-port.0"]
