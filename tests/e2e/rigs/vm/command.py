@@ -30,6 +30,8 @@ def _add_options(add):
     add("--timeout", type=float, default=900, metavar="SECONDS", help="default 900")
     add("--qemu", type=shlex.split, action="extend", default=[], metavar="WORDS",
         help="more for QEMU's command line, as in --qemu='-device qemu-xhci'")  # fmt: skip
+    add("--kernel", action="append", default=[], metavar="WORDS",
+        help="more for the kernel's command line, as in --kernel=intel_iommu=on")  # fmt: skip
     add("command", nargs="+", metavar="COMMAND")
 
 

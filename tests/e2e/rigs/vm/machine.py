@@ -124,7 +124,7 @@ def boot(family, guest, args, work):
     console = args.console or work / "console.log"
     qemu = _Qemu(guest, args)
     options = ["console=ttyS0 loglevel=5 panic=-1 no_timer_check", *guest.kernel_arguments]
-    qemu.words += ["-kernel", guest.kernel, "-append", " ".join(options)]
+    qemu.words += ["-kernel", guest.kernel, "-append", " ".join([*options, *args.kernel])]
     qemu.words += ["-initrd", initramfs(family, guest, args.command, shares, work)]
     qemu.words += ["-serial", f"file:{console}"]
     qemu.add_memory()

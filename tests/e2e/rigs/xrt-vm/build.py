@@ -17,17 +17,19 @@ from tests.e2e.rigs.vm.building import Failed
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XRT_VM_CACHE") or Path.home() / ".cache" / "xrt-vm")
 SUITE = os.environ.get("XRT_VM_SUITE", "sid")
-PACKAGES = ["gcc-12", "libc6-dev", "make", "libelf1", "debian-archive-keyring"]
+PACKAGES = ["gcc-12", "libc6-dev", "make", "libelf1", "kmod", "debian-archive-keyring"]
 SOURCE_PACKAGE = "xrt-xocl-dkms"
 TOOL_PACKAGES = ["libxrt-utils", "libxrt-utils-alveo"]
 # What the tools name, and can do without.
 UNWANTED = re.compile(r"python|protobuf|-base$|provider|^<")
-# From Debian's kernel, in the order of loading. A change here rebuilds the guest.
+# What the guest needs to boot, in the order of loading. A change here rebuilds the guest.
 MODULES = [
     "virtio", "virtio_ring", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci",
     "virtio_console", "netfs", "fscache", "9pnet", "9pnet_virtio", "9p", "overlay",
     "drm", "crc32c_generic", "libcrc32c",
 ]  # fmt: skip
+# Raise this when a build's folder gains or loses something, so that old ones are not used.
+LAYOUT = 2
 
 
 def mirror():
@@ -103,6 +105,9 @@ def make(work, step):
         for module in (*MODULES, "extcfg", "xocl", "xclmgmt"):
             shutil.copy(only(f"{module}.ko", work.rglob(f"{module}.ko")), out / "modules")
         shutil.copy(linux / f"boot/vmlinuz-{release}", out / "vmlinuz")
+        (out / "lib").mkdir()
+        (linux / "lib/modules").rename(out / "lib/modules")
+        step("/sbin/depmod", "--basedir", out, release)
     except (Failed, OSError) as error:
         moved = drift(stable.versions(kernel) | later.versions([*tools, SOURCE_PACKAGE]))
         raise Failed(f"{error}{moved}", CACHE / "build.log") from error
@@ -112,5 +117,5 @@ def make(work, step):
 def image():
     """Return the folder with the guest's kernel, modules and tools, making it if need be."""
     digest = hashlib.sha256((HERE / "extcfg.c").read_bytes() + " ".join(MODULES).encode())
-    folder = CACHE.resolve() / f"{SUITE}-{digest.hexdigest()[:12]}"
+    folder = CACHE.resolve() / f"{SUITE}-{LAYOUT}-{digest.hexdigest()[:12]}"
     return building.cached(folder, "XRT's drivers", PACKAGES, make)
