@@ -1,5 +1,6 @@
 """Keeps the leases current, stored and enforced, and answers what may be done in spite of them."""
 
+import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from fpgaplugin.tasks import Latest, Nudge, background, in_thread
 log = logging.getLogger(__name__)
 
 _EXPIRY_INTERVAL = 1.0
+_SAVE_PATIENCE = 5.0
 _UNHEARD = Fault(
     Reason.UNVERIFIED,
     "waiting for the kubelet's pod-resources API to say which devices are in use",
@@ -136,9 +138,12 @@ class Tenancy:
 
     async def save(self) -> str | None:
         """Write the leases now. Return what is wrong, if they are not all as they should be."""
-        if self._keeper is None or await self._keeper.flush():
-            return None
-        return next(iter(self.problems), None)
+        try:
+            async with asyncio.timeout(_SAVE_PATIENCE):
+                saved = self._keeper is None or await self._keeper.flush()
+        except TimeoutError:
+            return "the state folder does not answer"
+        return None if saved else next(iter(self.problems), None)
 
     def require_stopped(self, wanted: Lease) -> None:
         """The kubelet hands a force-deleted pod's device on while that pod still runs."""

@@ -1,6 +1,7 @@
 """Claims on a simulated Open FPGA Stack card."""
 
 from fpgaplugin.sim import NLB3
+from fpgaplugin.sim.programming import gbs
 from tests.dra.cluster import CARD0
 from tests.dra.test_prepare import ASKS_NLB3, stock
 
@@ -11,8 +12,13 @@ async def test_a_claim_on_the_card_programs_it(root, node, cluster, driver):
     card = node.plug("ofs")
     async with driver(stock(root), "--mode=region"):
         await cluster.until_offered(CARD0)
-        prepared = await cluster.prepare(cluster.claim("tenant", CARD0, configs=ASKS_NLB3))
+        claim = cluster.claim("tenant", CARD0, configs=ASKS_NLB3)
+        prepared = await cluster.prepare(claim)
         assert "/dev/vfio/1" in str(cluster.container(prepared))
+
+        # A kubelet that restarts asks again, and by then the name can stand for another image.
+        (root / "store/nlb3.gbs").write_bytes(gbs("1" * 32, "nlb3"))
+        assert await cluster.prepare(claim) == prepared
     assert node.find(card).functions == [NLB3]
 
 

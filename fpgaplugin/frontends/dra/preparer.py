@@ -173,10 +173,13 @@ class Preparer:
         if assignment.admin:
             return assignment
         (device,) = self._grant(claim, [evolve(assignment, function_id=None)]).devices
-        loaded = loaded_function(device, self._cache.snapshot.inventory[device.card])
+        card = self._cache.snapshot.inventory[device.card]
         # Its pods may be running, and the store may have another image under that name by now.
-        if assignment.function_id and (assignment.function_id, claim.boot) == (loaded, this_boot()):
-            return assignment
+        if self._store.by_uid.get(claim.uid) == claim and claim.boot == this_boot():
+            hidden = assignment.function and any(port.opaque for port in card.ports)
+            loaded = loaded_function(device, card)
+            if hidden or (loaded and loaded == assignment.function_id):
+                return assignment
 
         def is_own(lease: Lease) -> bool:
             """Whoever has admin access to one of its devices has accepted what its holder does."""
