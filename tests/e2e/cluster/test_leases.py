@@ -52,6 +52,13 @@ def throughout(seconds, observe, expected):
         time.sleep(0.5)
 
 
+def force_delete(pod):
+    """As people do it: once it is stuck in Terminating. It keeps its whole grace period then."""
+    kubectl("delete", "pod", pod.name, "--wait=false")
+    eventually(lambda: "Stopping container" in pod.events())
+    kubectl("delete", "pod", pod.name, "--force")
+
+
 def swap_numbers(node, first, second):
     node.unplug(first), node.unplug(second)
     node.plug(slot=1), node.plug(slot=0)
@@ -148,7 +155,7 @@ def test_a_force_deleted_pod_keeps_its_card_for_as_long_as_it_runs(cluster, node
     eventually(lambda: plugin.samples("fpgaplugin_device_holder", holder_pod="holder"))
     task = holder.container()["containerID"].removeprefix("containerd://")
 
-    kubectl("delete", "pod", holder.name, "--force")
+    force_delete(holder)
     eventually(plugin.faults, {"dfl-port.0": "held"})
     eventually(cluster.allocatable, {})
     successor = cluster.create_pod("successor", {FUNCTION: 1}).wait_unschedulable()
@@ -167,7 +174,7 @@ def test_so_does_its_claim_although_the_kubelet_unprepares_it(cluster, node, plu
     task = holder.container()["containerID"].removeprefix("containerd://")
     scrape = watcher(plugin)
 
-    kubectl("delete", "pod", holder.name, "--force")
+    force_delete(holder)
     eventually(lambda: scrape().value("dra_prepared_claims"), 0, timeout=200)
     eventually(lambda: offered(cluster), {})
     successor = claiming_pod(cluster, "successor", template).wait_unschedulable()
