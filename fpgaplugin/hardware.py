@@ -213,6 +213,8 @@ class Card:
     #: Tells two builds of one shell apart.
     timestamp: str | None = None
     serial: str | None = None
+    #: It has a serial number, and did not give it.
+    serial_unread: bool = False
     driver_version: str | None = None
     #: The ID of the card that this function lives on, and fails with.
     parent: str | None = None

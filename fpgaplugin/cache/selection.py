@@ -1,5 +1,7 @@
 """Applies what an operator has written about devices: aliases, ``match`` and ``ignore``."""
 
+import re
+
 from attrs import evolve
 
 from fpgaplugin.cache import naming
@@ -7,6 +9,10 @@ from fpgaplugin.cache.devices import Device, ports_of, uncurated
 from fpgaplugin.cache.policy import Alias, Policy, matches
 from fpgaplugin.hardware import Card, Fault, Reason
 from fpgaplugin.text import quoted
+
+# The patterns that could be meant for each of these, as opposed to for an address or a name.
+_SERIAL = re.compile(r"[0-9a-z*?\[\]!]{1,31}")
+_INTERFACE = re.compile(r"[0-9a-f*?\[\]!-]+")
 
 
 def answers_to(card: Card, name: str) -> bool:
@@ -79,6 +85,29 @@ def _selected(card: Card, device: Device, policy: Policy) -> Device:
     return evolve(device, resource=None, fault=Fault(Reason.IGNORED, detail))
 
 
+def _doubt(card: Card, device: Device, policy: Policy) -> Fault | None:
+    """A device must not escape ``ignore``, or its pool, because an attribute cannot be read."""
+    unread = {"serial number": _SERIAL} if card.serial_unread else {}
+    if card.region and card.region.fault and not card.region.interface_id:
+        unread["interface ID"] = _INTERFACE
+    pools = (pattern for alias in policy.aliases for pattern in alias.match)
+    for pattern in (*policy.ignore, *pools) if unread else ():
+        if matches(pattern, selection_terms(card, device)):
+            return None
+        for name, shape in unread.items():
+            if shape.fullmatch(pattern.strip().lower()):
+                detail = f"its {name} cannot be read, and may be {quoted(pattern)}"
+                cure = "see in dmesg why, or choose cards by their PCI addresses in the config"
+                return Fault(Reason.UNVERIFIED, detail, cure=cure)
+    return None
+
+
+def _curated(card: Card, device: Device, policy: Policy) -> Device:
+    device = _selected(card, _named(card, device, policy), policy)
+    doubt = None if device.fault else _doubt(card, device, policy)
+    return evolve(device, fault=doubt) if doubt else device
+
+
 def devices_of(card: Card, policy: Policy) -> tuple[Device, ...]:
     """Every card yields at least one device, and one that is not offered has a fault."""
-    return tuple(_selected(card, _named(card, d, policy), policy) for d in uncurated(card, policy))
+    return tuple(_curated(card, device, policy) for device in uncurated(card, policy))

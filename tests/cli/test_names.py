@@ -7,7 +7,7 @@ import pytest
 from fpgaplugin.cache import Alias, Policy
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.control.desk import Desk
-from fpgaplugin.sim import SHELL
+from fpgaplugin.sim import INTERFACE, SHELL
 from fpgaplugin.state.records import Records
 from tests.support.pci_trees import U55C, folder, management, remove, survey, u30_chip, user
 from tests.support.service import service
@@ -134,3 +134,29 @@ def test_a_pool_whose_list_is_emptied_does_not_take_every_card(empty):
     text = f"aliases:\n- name: {POOL}\n  model: '*'\n  match: {empty}\n"
     with pytest.raises(ConfigError, match="match is empty"):
         Sources({"config": "a.yaml"}).combine(text.encode())
+
+
+@pytest.mark.parametrize("answer", ["!EIO", ""])
+@pytest.mark.parametrize(
+    ("policy", "reason"),
+    [
+        ({}, None),
+        ({"ignore": [OTHER, "Alveo U250", "xilinx_u250_*"]}, None),
+        ({"ignore": SERIAL}, "unverified"),
+        ({"ignore": "XFL1*"}, "unverified"),
+        ({"aliases": [Alias(name=POOL, match=SERIAL)]}, "unverified"),
+        ({"aliases": [Alias(name=POOL, match=[USER, SERIAL])]}, None),
+    ],
+)
+def test_a_serial_that_cannot_be_read_escapes_no_pattern(root, node, answer, policy, reason):
+    node.plug("xrt")
+    for file in node.sysfs.glob("devices/**/serial_num"):
+        file.write_text(f"{answer}\n")
+    assert [*summary(survey(root, **policy).offer).values()] == [{USER: reason}]
+
+
+@pytest.mark.parametrize(("pattern", "reason"), [(INTERFACE, "unverified"), ("dfl-port.9", None)])
+def test_nor_does_an_interface_id(root, node, pattern, reason):
+    node.plug()
+    next(node.sysfs.glob("devices/**/compat_id")).write_text("!EIO\n")
+    assert [*summary(survey(root, ignore=pattern).offer).values()] == [{"dfl-port.0": reason}]

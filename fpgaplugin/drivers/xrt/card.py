@@ -103,12 +103,12 @@ def _card(probe: Probe, path: str, management: str | None, shell: str | None = N
     )
 
 
-def _serial(binding: _Binding, card: Card, management: str | None) -> str | None:
+def _with_serial(binding: _Binding, card: Card, management: str | None) -> Card:
     """Read once, since the read can wait behind an xclbin that is being loaded."""
     if binding.serial or binding.has_no_serial:
-        return binding.serial
+        return evolve(card, serial=binding.serial, serial_unread=binding.has_no_serial)
     if card.fault and card.fault.reason in (Reason.DEAD, Reason.RESETTING):
-        return None
+        return card
     path = functions.file_of(management, CONTROLLER, "serial_num")
     if path is None and functions.is_ready(card.path):
         path = functions.file_of(card.path, CONTROLLER, "serial_num")
@@ -116,7 +116,7 @@ def _serial(binding: _Binding, card: Card, management: str | None) -> str | None
     binding.serial = sysfs.as_label(answer) if answer else None
     # A U30 is of no use without one, and its processor can take a minute to start.
     binding.has_no_serial = answer == "" and not card.fault and card.resource != shells.U30
-    return binding.serial
+    return evolve(card, serial=binding.serial, serial_unread=bool(path and not binding.serial))
 
 
 def _read_user(probe: Probe, user: str, binding: _Binding) -> Card:
@@ -130,7 +130,7 @@ def _read_user(probe: Probe, user: str, binding: _Binding) -> Card:
         resource=shell.resource,
         fault=fault or shell.fault,
     )
-    card = evolve(card, serial=_serial(binding, card, management))
+    card = _with_serial(binding, card, management)
     if card.resource != shells.U30:
         return card
     if card.serial is None:
