@@ -16,7 +16,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from fpgaplugin.node import cdi
-from fpgaplugin.node.evidence import Allocation, Checkpoint
+from fpgaplugin.node.evidence import MOST_DEVICES, Allocation, Checkpoint
 from fpgaplugin.node.lease import Binding, Name
 from fpgaplugin.tasks import in_thread
 from fpgaplugin.wire import device_plugin_pb2 as api
@@ -28,7 +28,7 @@ SIZE_LIMIT = 16 * 2**20
 
 
 def _text(value: object) -> str:
-    if not isinstance(value, str) or not value:
+    if not isinstance(value, str) or not value.encode():
         raise ValueError("a name is not text")
     return value
 
@@ -57,7 +57,7 @@ def _allocations(entry: dict[str, Any], dev_root: Path) -> Iterator[Allocation]:
     if bool(ports) != bool(nodes) and all(name.startswith(f"{cdi.KIND}=") for name in cdi_names):
         binding = Binding.CDI if ports else Binding.PATH
     ids = frozenset(_text(id_) for some in entry["DeviceIDs"].values() for id_ in list.copy(some))
-    for device_id in sorted(ids):
+    for device_id in sorted(ids) if len(ids) <= MOST_DEVICES else ():
         yield Allocation(
             name=Name(_text(entry["ResourceName"]), device_id),
             pod=_text(entry["PodUID"]),
@@ -71,7 +71,8 @@ def _allocations(entry: dict[str, Any], dev_root: Path) -> Iterator[Allocation]:
 def parse(content: bytes, dev_root: Path) -> tuple[Allocation, ...]:
     """Raises ValueError. Half of it will not do, since its silence counts as evidence too."""
     try:
-        entries = json.loads(content)["Data"]["PodDeviceEntries"] or []
+        entries = json.loads(content)["Data"]["PodDeviceEntries"]
+        entries = [] if entries is None else list.copy(entries)
         return tuple(each for entry in entries for each in _allocations(entry, dev_root))
     except (AttributeError, LookupError, RecursionError, TypeError) as error:
         raise ValueError(f"it has an unknown shape ({error!r})") from None

@@ -1,11 +1,12 @@
 """Asks the kubelet which containers have which devices."""
 
 import socket
+from collections import Counter
 from pathlib import Path
 
 import grpc
 
-from fpgaplugin.node.evidence import Answer
+from fpgaplugin.node.evidence import MOST_DEVICES, Answer
 from fpgaplugin.node.lease import Holder, Name
 from fpgaplugin.wire import pod_resources_pb2 as api
 from fpgaplugin.wire import rpc
@@ -25,6 +26,8 @@ def _holders(pods: api.Pods) -> dict[Name, frozenset[Holder]]:
     for pod in pods.pods:
         for container in pod.containers:
             names = [Name(some.resource, id_) for some in container.devices for id_ in some.ids]
+            counts = Counter(name.resource for name in names)
+            names = [name for name in names if counts[name.resource] <= MOST_DEVICES]
             for claim in container.claims:
                 label = f"{claim.namespace}/{claim.name}"
                 names += (Name(device.driver, device.name, label) for device in claim.devices)

@@ -7,6 +7,10 @@ from attrs import field, frozen
 
 from fpgaplugin.node.lease import Binding, Holder, Name
 
+#: A container with more IDs of one resource has shares of something, such as a GPU's memory. Those
+#: come in thousands, and are left out of the evidence.
+MOST_DEVICES = 256
+
 
 @frozen(kw_only=True)
 class Answer:

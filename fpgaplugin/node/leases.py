@@ -47,25 +47,33 @@ class Leases:
         self._clock = clock
         self._leases: dict[str, Lease] = {}
         self._inquiries: dict[str, Inquiry] = {}
+        #: The key of each lease that has a name and is not superseded.
+        self._keys: dict[Name, str] = {}
         self._numbers = itertools.count(1)
         self._unusable_keys: set[str] = set()
         self._first_listed: dict[tuple[str, str], float] = {}
         self._heard_at = -float("inf")
         self._answer: Answer | None = None
+        self._synced_kubelet: str | None = None
         #: Marks the checkpoint's entries whose leases have ended, or they would begin again.
         self.ended: frozenset[str] = frozenset()
 
     def restore(self, stored: Iterable[Lease], ended: frozenset[str]) -> None:
         self.ended = ended
         for lease in stored:
-            self._add(lease, Inquiry(began=-float("inf")))
+            self._add(lease, Inquiry(began=self._clock()))
 
     def __iter__(self) -> Iterator[Lease]:
         return iter([*self._leases.values()])
 
     def named(self, name: Name) -> Lease | None:
         """The lease that a scheduler means by this name now."""
-        return next((each for each in self if each.name == name and not each.superseded), None)
+        return self._leases[self._keys[name]] if name in self._keys else None
+
+    def pods_in_the_way(self, wanted: Lease, reach: Reach) -> frozenset[str]:
+        """The pods that had these ports under the same name, which their scheduler thinks gone."""
+        earlier = self.named(wanted.name) if wanted.name else None
+        return earlier.pods if earlier and reach.of(earlier) & wanted.ports else frozenset()
 
     def is_over(self, lease: Lease) -> bool:
         """Whether it is known to have ended, and only the kubelet has yet to catch up."""
@@ -80,26 +88,26 @@ class Leases:
         """Take in a grant of our own."""
         assert lease.name
         self._recognise([lease.name])
+        # Its entry in the checkpoint still counts: this may be the same pod's next container.
         if earlier := self.named(lease.name):
             if earlier.ports == lease.ports or not (earlier.ports or earlier.damaged):
-                self.end(earlier)
+                self._drop(earlier.key)
             else:
                 self._put(evolve(earlier, superseded=True))
-                self._mark_ended(earlier)
         now = self._clock()
         older = frozenset(pod for pod, at in self._first_listed.items() if at < now - _ADMISSION)
         return self._add(lease, Inquiry(began=now, bystanders=older))
 
     def end(self, lease: Lease) -> None:
-        if lease.key in self._leases and self._leases[lease.key].number == lease.number:
-            self._mark_ended(self._leases.pop(lease.key))
-            del self._inquiries[lease.key]
+        current = self._leases.get(lease.key)
+        if current and current.number == lease.number:
+            self._drop(current.key)
+            if current.name and not (current.name.is_claimed or current.superseded):
+                self.ended |= {_mark(current.name, pod) for pod in current.pods}
 
     def trust_name(self, lease: Lease) -> None:
         """Take a lease whose record is lost to be on the ports that its name stands for now."""
-        assert lease.name
-        self.end(lease)
-        self.ended -= {_mark(lease.name, pod) for pod in lease.pods}
+        self._drop(lease.key)
         self._add(evolve(lease, key="", damaged=False), Inquiry(began=self._clock()))
 
     def pin(self, reach: Reach) -> None:
@@ -113,8 +121,8 @@ class Leases:
             case Unprepared():
                 self._unprepared(evidence)
             case Testimony() if evidence.asked_at >= self._heard_at:  # answers can overtake
-                self._heard_at, self._answer = evidence.asked_at, evidence.answer
-                self._hear(evidence)
+                self._heard_at, self._answer = evidence.asked_at, self._in_context(evidence.answer)
+                self._hear(evolve(evidence, answer=self._answer))
 
     def expire_unwitnessed(self) -> None:
         """With no kubelet to ask, a claim's end is all the evidence that there will be."""
@@ -136,12 +144,26 @@ class Leases:
         return self._put(evolve(lease, key=key, number=next(self._numbers)))
 
     def _put(self, lease: Lease) -> Lease:
+        self._unlist(lease.key)
         self._leases[lease.key] = lease
+        if lease.name and not lease.superseded:
+            self._keys[lease.name] = lease.key
         return lease
 
-    def _mark_ended(self, lease: Lease) -> None:
-        if lease.name and not lease.name.is_claimed:
-            self.ended |= {_mark(lease.name, pod) for pod in lease.pods}
+    def _drop(self, key: str) -> None:
+        self._unlist(key)
+        del self._leases[key], self._inquiries[key]
+
+    def _unlist(self, key: str) -> None:
+        name = self._leases[key].name if key in self._leases else None
+        if name and self._keys.get(name) == key:
+            del self._keys[name]
+
+    def _in_context(self, answer: Answer | None) -> Answer | None:
+        """A kubelet that has once heard from the API server is believed when its last pod goes."""
+        if answer and answer.synced:
+            self._synced_kubelet = answer.kubelet
+        return answer and evolve(answer, synced=answer.kubelet == self._synced_kubelet)
 
     def _recognise(self, names: Iterable[Name]) -> None:
         """Complete the names that stored leases lack."""
@@ -183,7 +205,7 @@ class Leases:
                 self._put(evolve(lease, prepared=False, waiting=waiting))
 
     def _hear(self, said: Testimony) -> None:
-        entries = self._read_checkpoint(said.checkpoint, said.asked_at) if said.checkpoint else None
+        entries = self._read_checkpoint(said.checkpoint, said) if said.checkpoint else None
         holders = self._read_answer(said.answer, said.asked_at) if said.answer else {}
         for lease in self:
             inquiry = self._inquiries[lease.key]
@@ -207,36 +229,41 @@ class Leases:
     ) -> Wait | None:
         if inquiry.vouched_for:
             return None
-        if said.answer is None:
-            inquiry.absence = None
-            return lease.waiting if lease.waiting in (Wait.RUNNING, Wait.GRACE) else Wait.SILENT
         if lease.prepared and not lease.holders:
             return None  # an init container's claim: its grace begins only when it is unprepared
         recorded = None
         if entries is not None and not (lease.name and lease.name.is_claimed):
             recorded = lease.name in entries and not lease.superseded
-        return judge(lease, inquiry, said, said.answer, recorded=recorded)
+        return judge(lease, inquiry, said, self._clock(), recorded=recorded)
 
     def _read_checkpoint(
-        self, checkpoint: Checkpoint, asked_at: float
+        self, checkpoint: Checkpoint, said: Testimony
     ) -> Mapping[Name, list[Allocation]]:
-        marks = {_mark(each.name, each.pod): each for each in checkpoint.allocations}
-        self.ended &= frozenset(marks)
+        marked = [(_mark(each.name, each.pod), each) for each in checkpoint.allocations]
+        # If a lease was ended by mistake, its entry is all that still says which card it is on.
+        named = said.answer.holders if said.answer else {}
+        self.ended &= {mark for mark, each in marked if each.name not in named}
         entries: dict[Name, list[Allocation]] = {}
-        for each in checkpoint.allocations:
-            if _mark(each.name, each.pod) not in self.ended:
+        for mark, each in marked:
+            if mark not in self.ended:
                 entries.setdefault(each.name, []).append(each)
         self._recognise(entries)
         for name, allocations in entries.items():
-            lease, pods = self._known(name, asked_at), frozenset(each.pod for each in allocations)
-            if lease.pods != pods and lease.scheduler is Scheduler.KUBELET:
-                is_our_grant = self._inquiries[lease.key].bystanders is not None
-                self._put(evolve(lease if is_our_grant else _bound(lease, allocations), pods=pods))
+            lease, pods = self._known(name, said.asked_at), frozenset(x.pod for x in allocations)
+            if lease.pods == pods or lease.scheduler is not Scheduler.KUBELET:
+                continue
+            inquiry = self._inquiries[lease.key]
+            if lease.pods and lease.pods.isdisjoint(pods):  # what we knew was of another pod
+                lease = evolve(lease, holders=frozenset())
+                inquiry.absence = inquiry.suspects = None
+            is_our_grant = inquiry.bystanders is not None
+            self._put(evolve(lease if is_our_grant else _bound(lease, allocations), pods=pods))
         return entries
 
     def _read_answer(self, answer: Answer, asked_at: float) -> dict[str, frozenset[Holder]]:
         """Return the containers that it names for each lease, by key."""
-        self._first_listed = {pod: self._first_listed.get(pod, asked_at) for pod in answer.pods}
+        listed = answer.pods if answer.synced else answer.pods.union(self._first_listed)
+        self._first_listed = {pod: self._first_listed.get(pod, self._clock()) for pod in listed}
         self._recognise(answer.holders)
         found = {}
         for name, holders in answer.holders.items():

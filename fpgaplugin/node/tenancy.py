@@ -148,10 +148,10 @@ class Tenancy:
     def require_stopped(self, wanted: Lease) -> None:
         """The kubelet hands a force-deleted pod's device on while that pod still runs."""
         assert wanted.name
-        witness, earlier = self.hearing.witness, self.leases.named(wanted.name)
-        if not (witness and earlier and earlier.holders and earlier.ports & wanted.ports):
-            return
-        if witness.running(earlier.pods):
+        witness = self.hearing.witness
+        # The pod that is being admitted has no cgroup yet, so it is never in its own way.
+        pods = self.leases.pods_in_the_way(wanted, self._current_reach())
+        if witness and pods and witness.running(pods):
             self.hearing.soon()
             raise AllocationError(
                 f"cannot allocate {wanted.name.device_id}: the pod that had it was force-deleted "

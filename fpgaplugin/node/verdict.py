@@ -2,7 +2,8 @@
 
 Absence alone proves nothing. The kubelet leaves a holder out of its answer:
 
-- for as long as it has not heard from the API server since it restarted;
+- for as long as it has not heard from the API server since it restarted, and then until it
+  has taken that pod up again;
 - if only an init container has the device;
 - from the moment that a pod is force-deleted, although its containers run on.
 
@@ -27,10 +28,10 @@ class Absence:
     """An unbroken run of answers that do not name a lease."""
 
     since: float
-    #: When the set of pods last changed, which is when the holder may have ended.
+    #: When the set of pods last changed.
     changed_at: float
     pods: Pods
-    #: The version of the checkpoint at that time.
+    #: The version of the checkpoint when the holder may have ended. A later one knows better.
     checkpoint: str | None
 
 
@@ -48,14 +49,15 @@ class Inquiry:
     #: Its claim was unprepared in the ordinary way, so its containers have stopped.
     vouched_for: bool = False
 
-    def note_absence(self, said: Testimony, answer: Answer) -> Absence:
-        if self.absence is None or self.absence.pods != answer.pods:
-            self.absence = Absence(
-                since=self.absence.since if self.absence else said.asked_at,
-                changed_at=said.asked_at,
-                pods=answer.pods,
-                checkpoint=said.checkpoint.version if said.checkpoint else None,
-            )
+    def note_absence(self, said: Testimony, answer: Answer, now: float, *, named: bool) -> Absence:
+        """It counts from ``now``, since a slow answer may describe any moment up to its arrival."""
+        version = said.checkpoint.version if said.checkpoint else None
+        if self.absence is None:
+            self.absence = Absence(since=now, changed_at=now, pods=answer.pods, checkpoint=version)
+        elif self.absence.pods != answer.pods:
+            self.absence.changed_at, self.absence.pods = now, answer.pods
+            if not named:  # its holder may be the pod that has just gone
+                self.absence.checkpoint = version
         return self.absence
 
 
@@ -65,7 +67,7 @@ def _may_be_an_init_containers(
     if lease.holders or (lease.name and lease.name.is_claimed) or not (lease.ports or recorded):
         return False
     if recorded and inquiry.bystanders is None and said.running is not None:
-        return False  # an old entry, and its pod has no process
+        return False  # an old entry, for which its pod's processes speak
     if inquiry.suspects is None:
         inquiry.suspects = answer.pods - (inquiry.bystanders or frozenset())
     return not inquiry.suspects.isdisjoint(answer.pods) or (recorded and not inquiry.suspects)
@@ -76,31 +78,38 @@ def _doubt(
 ) -> Wait | None:
     """Why the kubelet may have this lease although its answer lacks it."""
     assert inquiry.absence
-    if lease.kubelet != answer.kubelet and not answer.synced:
-        return Wait.RESTARTED
     if recorded and said.checkpoint and said.checkpoint.version != inquiry.absence.checkpoint:
         return Wait.RESTARTED if lease.holders else Wait.UNNAMED
+    settling = said.asked_at - inquiry.absence.changed_at < SETTLE
+    if settling and lease.kubelet != answer.kubelet:
+        return Wait.SETTLING  # it takes its pods up again one by one
     if _may_be_an_init_containers(lease, inquiry, said, answer, recorded=recorded):
         return Wait.UNNAMED
-    # Other pods that come and go must not put the end off for ever.
-    settling = said.asked_at - inquiry.absence.changed_at < SETTLE
+    # Other pods that come and go must not put off the end of a lease that was named.
     return Wait.SETTLING if recorded and settling and not lease.holders else None
 
 
 def judge(
-    lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer, *, recorded: bool | None
+    lease: Lease, inquiry: Inquiry, said: Testimony, now: float, *, recorded: bool | None
 ) -> Wait | None:
-    """Why a lease that this answer does not name still stands, or None if it has ended.
+    """Why a lease that the kubelet has not named still stands, or None if it has ended.
 
     ``recorded`` is whether the checkpoint has it, and None if the checkpoint cannot tell.
     """
-    absent_for = said.asked_at - inquiry.note_absence(said, answer).since
-    alive = said.running is not None and not said.running.isdisjoint(lease.pods)
+    answer = said.answer
+    if answer is None:
+        inquiry.absence = None
+        return lease.waiting if lease.waiting in (Wait.RUNNING, Wait.GRACE) else Wait.SILENT
+    if recorded is not False and lease.kubelet != answer.kubelet and not answer.synced:
+        inquiry.absence = None
+        return Wait.RESTARTED
+    absence = inquiry.note_absence(said, answer, now, named=bool(lease.holders))
+    absent_for = said.asked_at - absence.since
     if recorded is not False and (
         doubt := _doubt(lease, inquiry, said, answer, recorded=bool(recorded))
     ):
         return doubt
-    if alive:
+    if said.running and not said.running.isdisjoint(lease.pods):
         return Wait.UNNAMED if recorded and not lease.holders else Wait.RUNNING
     seen_to_end = said.running is not None and lease.pods
     if lease.claim_uid and not seen_to_end and absent_for < GRACE:
