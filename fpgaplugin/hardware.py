@@ -65,6 +65,7 @@ class Reason(StrEnum):
     HELD = "held", Kind.WITHHELD
     UNVERIFIED = "unverified", Kind.WITHHELD, True
     NO_REGION = "no-region", Kind.WITHHELD, True
+    MANAGEMENT_ONLY = "management-only", Kind.WITHHELD, True
     NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
 
     @property
@@ -207,6 +208,8 @@ class Card:
     fault: Fault | None = None
     #: One device in every mode, instead of one per port or region.
     whole: bool = False
+    #: Its ports' nodes can flash it, so it is offered only where management nodes are granted.
+    management_only: bool = False
     #: The resource name of a whole card, unless an alias replaces it.
     resource: str | None = None
     shell: str | None = None

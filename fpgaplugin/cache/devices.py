@@ -162,6 +162,9 @@ def _region_device(card: Card, policy: Policy) -> Device:
 def _whole_device(card: Card, policy: Policy) -> Device:
     device = _device(card, card.ports, manages=policy.mode is Mode.REGION_DEVEL)
     fault = _first(card.fault, *(port.fault for port in card.ports), device.fault)
+    if card.management_only and policy.mode is not Mode.REGION_DEVEL:
+        detail = "its only node can write its flash, so only --mode region-devel offers it"
+        return evolve(device, nodes=(), fault=fault or Fault(Reason.MANAGEMENT_ONLY, detail))
     return evolve(device, resource=card.resource, fault=fault)
 
 

@@ -56,6 +56,8 @@ FIXES = {
     "`fpgaplugin forget {card}`",
     Reason.EMPTY: "load a function, or use --mode region",
     Reason.NO_REGION: "use --mode af with --naming id, or give this machine the whole card",
+    Reason.MANAGEMENT_ONLY: "if you trust this node's pods with the host, use --mode region-devel; "
+    "otherwise keep it back with `--ignore {card}`",
     Reason.IGNORED: "to offer it, change --ignore or --match",
     Reason.CORDONED: "when the work is done, run `fpgaplugin uncordon {card}`",
     Reason.HELD: "wait for that pod to end, or delete it",

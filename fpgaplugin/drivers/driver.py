@@ -51,8 +51,11 @@ class Driver(Protocol):
     name: str
     #: The sysfs folder in which an entry may be one of its cards.
     folder: str = "bus/pci/devices"
-    #: The PCI drivers whose functions are its own, and so never a custom rule's.
+    #: The PCI drivers whose functions are its own.
     kernel_drivers: frozenset[str] = frozenset()
+    #: Whether a custom rule may have one of those. A family that is newer than users' rules must
+    #: allow it, and leave such a function alone in :meth:`read`.
+    yields_to_rules: bool = False
     #: Uevents of these subsystems, and of ``pci``, can announce one of its cards.
     subsystems: frozenset[str] = frozenset()
     #: Patterns for the names, of nodes or in a uevent's path, that only its cards have.

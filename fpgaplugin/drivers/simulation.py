@@ -1,7 +1,7 @@
 """A simulated card as a value. Its files are a pure function of it, so a change is a new value."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
@@ -101,6 +101,8 @@ class Simulation:
     whole: bool = False
     #: The states that a card goes through when its fault changes to this one.
     passage: Callable[[SimulatedCard, str | None], list[SimulatedCard]] = _at_once
+    #: The files that list all the cards of this kind, given those cards.
+    listings: Callable[[Sequence[SimulatedCard]], Tree] | None = None
 
     @property
     def faults(self) -> frozenset[str]:

@@ -96,6 +96,8 @@ def device_names(grant: Grant) -> list[str]:
 def _parts(inventory: Inventory, mode: Mode) -> Iterator[tuple[str, tuple[Node, ...]]]:
     # Offered or not: a pod on a card that is now cordoned or hot must still be able to restart.
     for card in inventory.values():
+        if card.management_only and mode is not Mode.REGION_DEVEL:
+            continue
         for port in card.ports:
             yield _name(port.key), port.nodes
         if card.region and mode is Mode.REGION_DEVEL:

@@ -203,6 +203,11 @@ class SimulatedNode:
             write_atomically(self._records / str(after.slot), json.dumps(asdict(after)).encode())
         elif before:
             (self._records / str(before.slot)).unlink()
+        changed = after or before
+        if changed and (listings := DRIVERS[changed.driver].listings):
+            alike = [card for card in self.cards() if card.driver == changed.driver]
+            for path, content in listings(alike).items():
+                self._put(self.root / path, content)
         # The card leaves its class before its nodes go, so that their events find it gone.
         gone = [path for path in reversed(old) if path not in new and not _is_shared(old[path])]
         for path in sorted(gone, key=lambda path: not isinstance(old[path], Link)):

@@ -73,7 +73,7 @@ class Custom(Driver):
         if rule is None or not sysfs.PCI_ADDRESS.fullmatch(os.path.basename(path)):
             return None
         driver = probe.watch_for(lambda: sysfs.link_name(f"{path}/driver"))
-        if any(driver in other.kernel_drivers for other in self._built_in):
+        if any(driver in o.kernel_drivers and not o.yields_to_rules for o in self._built_in):
             return None
         function = pci.read(path)
         names = sorted(set(_node_names(path)), key=sysfs.natural)

@@ -13,7 +13,7 @@ from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.hardware import Quantity
 
 CHIP = re.compile(r"hwmon\d+")
-_INPUT = re.compile(r"(temp|power|in|curr|fan|energy)(\d+)_input")
+_FILE = re.compile(r"(temp|power|in|curr|fan|energy)(\d+)_(\w+)")
 _UNITS = {
     "temp": (Quantity.TEMPERATURE, 1e3),
     "power": (Quantity.POWER, 1e6),
@@ -30,10 +30,16 @@ def _numbered(name: str, seen: Counter[str]) -> str:
     return name if seen[name] == 1 else f"{name} #{seen[name]}"
 
 
-def of_chip(chip: str, source: str, only: Quantity | None = None) -> Iterator[Sensor]:
-    """A chip's sensors, each under a name that no other of its quantity has."""
+def of_chip(
+    chip: str, source: str, only: Quantity | None = None, having: tuple[str, ...] = ("input",)
+) -> Iterator[Sensor]:
+    """A chip's sensors, each under a name that no other of its quantity has.
+
+    A channel is a sensor if it has a file with one of the endings in ``having``.
+    """
     files, seen = set(sysfs.listing(chip)), {kind: Counter[str]() for kind in _UNITS}
-    channels = sorted((m[1], int(m[2]), m[2]) for m in map(_INPUT.fullmatch, files) if m)
+    found = (m for m in map(_FILE.fullmatch, files) if m and m[3] in having)
+    channels = sorted({(m[1], int(m[2]), m[2]) for m in found})
     for kind, _, digits in channels:
         channel, (quantity, scale) = kind + digits, _UNITS[kind]
         if only in (None, quantity):
