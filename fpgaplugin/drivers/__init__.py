@@ -23,7 +23,7 @@ from fpgaplugin.text import printable
 __all__ = ["CardRule", "Discovery", "Driver", "Probe"]
 
 #: A card family is a package here with a tuple called ``DRIVERS``, and its name in this line.
-_FAMILIES = ("intel", "xrt")
+_FAMILIES = ("intel", "ami", "xrt")
 
 _BUILT_IN = [d for family in _FAMILIES for d in import_module(f"{__name__}.{family}").DRIVERS]
 #: In the order in which they are asked. Rules get what no family wants.

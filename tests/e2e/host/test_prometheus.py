@@ -39,7 +39,7 @@ REASONS = {
     "FpgaStalePath": "stale-path",
     "FpgaCdiSpecUnwritable": "no-cdi-spec",
     # A missing card has no devices, and an alert of its own.
-    None: "recovering programming empty no-region ignored cordoned held missing",
+    None: "recovering programming empty no-region management-only ignored cordoned held missing",
 }
 
 
