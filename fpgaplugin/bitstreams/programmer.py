@@ -7,10 +7,8 @@ begins no further programming.
 
 import asyncio
 import logging
-import threading
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -31,7 +29,7 @@ from fpgaplugin.cache import Card, DeviceCache, Mode, Port
 from fpgaplugin.config import Config
 from fpgaplugin.drivers.operations import OpenEngine
 from fpgaplugin.state.records import texts
-from fpgaplugin.tasks import Latest, all_of, call_from_thread
+from fpgaplugin.tasks import Latest, all_of, call_from_thread, in_thread
 from fpgaplugin.text import parse_id, quoted
 
 log = logging.getLogger(__name__)
@@ -41,21 +39,17 @@ T = TypeVar("T")
 Confirm = Callable[[Card, Sequence[Port]], Awaitable[None]]
 
 
-def _in_thread(work: Callable[[], T], finished: Callable[[], None]) -> Awaitable[T]:
-    """Unlike an executor's, this thread does not hold up the process's exit."""
-    loop, outcome = asyncio.get_running_loop(), Future[T]()
-    outcome.set_running_or_notify_cancel()
+async def _in_thread(work: Callable[[], T], finished: Callable[[], None]) -> T:
+    """``finished`` is called on the loop once the work is over, even if its caller has gone."""
+    loop = asyncio.get_running_loop()
 
-    def run() -> None:
+    def run() -> T:
         try:
-            outcome.set_result(work())
-        except BaseException as error:
-            outcome.set_exception(error)
+            return work()
         finally:
             call_from_thread(loop, finished)
 
-    threading.Thread(target=run, name="programmer", daemon=True).start()
-    return asyncio.wrap_future(outcome)
+    return await in_thread(run)
 
 
 class Programmer:

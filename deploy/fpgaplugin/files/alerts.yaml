@@ -34,10 +34,10 @@ groups:
         expr: |
           count_over_time((
             group without (device, resource, reason) (
-              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall"}
+              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall|bad-id"}
             )
             unless group without (device, resource, reason) (
-              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall"} offset 1m
+              fpgaplugin_device_healthy{reason=~"dead|fatal-error|overheated|stuck|hung|unreadable|bad-state|firewall|bad-id"} offset 1m
             )
           )[1h:1m]) >= 3
           unless on (job, instance, card) fpgaplugin_card_cordoned
