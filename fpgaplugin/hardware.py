@@ -68,6 +68,9 @@ class Reason(StrEnum):
     MANAGEMENT_ONLY = "management-only", Kind.WITHHELD, True
     NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
 
+    #: Only ever a remark on a card.
+    NO_IOMMU = "no-iommu", Kind.WITHHELD, True
+
     @property
     def is_by_operator(self) -> bool:
         """Whether someone chose this, and may be working on the card."""
@@ -134,6 +137,8 @@ class Port:
     place: str | None = None
     #: Shared by ports that can only be handed out together.
     group: str | None = None
+    #: The names of those of its nodes that are its own only by a rule's word.
+    presumed: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -223,6 +228,8 @@ class Card:
     parent: str | None = None
     #: Shared by functions that can only be handed out together.
     group: str | None = None
+    #: How many functions that group has when it is whole, if that is known.
+    group_size: int | None = None
     #: The addresses of its PCI functions that are neither ``pci`` nor a port's, such as an Alveo's
     #: management function.
     functions: tuple[str, ...] = ()
@@ -239,6 +246,11 @@ class Card:
     def parts(self) -> tuple[Port | Region, ...]:
         """All that has a name and nodes of its own."""
         return (*self.ports, self.region) if self.region else self.ports
+
+    @property
+    def warnings(self) -> tuple[Fault, ...]:
+        """The remarks that must not wait for someone to run `doctor`."""
+        return tuple(remark for remark in self.remarks if remark.reason is Reason.NO_IOMMU)
 
     @property
     def is_unread(self) -> bool:

@@ -5,7 +5,7 @@ import logging
 from fpgaplugin.cache.device_cache import DeviceCache
 from fpgaplugin.cache.devices import Device
 from fpgaplugin.cache.offer import unmatched_patterns
-from fpgaplugin.hardware import Reason
+from fpgaplugin.hardware import Fault, Reason
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ async def keep_journal(cache: DeviceCache) -> None:
         log.info("no FPGA under %s yet", cache.discovery.sysfs_root)
     before: dict[tuple[str, str], Device] = {}
     unmatched: list[str] = []
+    warned: set[tuple[str, Fault]] = set()
     async for snapshot in cache.snapshots():
         now = {(device.card, device.id): device for device in snapshot.offer.devices()}
         for card, device_id in sorted(before.keys() - now.keys()):
@@ -41,6 +42,10 @@ async def keep_journal(cache: DeviceCache) -> None:
             if old is None or (old.resource, old.fault) != (device.resource, device.fault):
                 _tell(device)
         before = now
+        warnings = {(card.id, w) for card in snapshot.inventory.values() for w in card.warnings}
+        for card, warning in sorted(warnings - warned, key=str):
+            log.warning("%s: %s", card, warning.detail)
+        warned = warnings
         known, unmatched = unmatched, unmatched_patterns(snapshot.inventory, cache.policy)
         for pattern in unmatched:
             if pattern not in known:

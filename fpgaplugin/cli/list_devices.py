@@ -101,6 +101,9 @@ def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) ->
         display.print_table(headings, (_row(node, device) for device in devices))
         if notes := [printable(note) for device in devices for note in _notes(device)]:
             click.echo("\n" + "\n".join(notes))
+    for card in node.inventory.values():
+        for warning in card.warnings:
+            say(f"{card.id}: {warning.detail}")
     for problem in node.state_problems:
         say(problem)
     for pattern in node.unmatched_patterns:

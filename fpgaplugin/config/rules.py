@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from fpgaplugin.cache import Alias, CardRule, SensorRule
+from fpgaplugin.cache import Alias, SensorRule
 from fpgaplugin.config import values
 from fpgaplugin.config.given import Value
 
@@ -39,24 +39,6 @@ def aliases(given: Value) -> tuple[Alias, ...]:
             raise item.error("match is empty; name some devices, or remove the alias")
         name = fields["name"].parse(values.resource_name)
         found.append(Alias(name=name, match=patterns, **globs))
-    return tuple(found)
-
-
-def custom_cards(given: Value) -> tuple[CardRule, ...]:
-    ids = ("vendor", "device", "subsystem-vendor", "subsystem-device")
-    found = []
-    for item in given.items():
-        fields = item.fields(["resource", "model", *ids], required=["resource", "vendor", "device"])
-        numbers = {key: fields[key].parse(values.pci_id) for key in ids if key in fields}
-        rule = CardRule(
-            resource=fields["resource"].parse(values.resource_name),
-            vendor=numbers["vendor"],
-            device=numbers["device"],
-            subsystem_vendor=numbers.get("subsystem-vendor"),
-            subsystem_device=numbers.get("subsystem-device"),
-            model=fields["model"].parse(values.words) if "model" in fields else None,
-        )
-        found.append(rule)
     return tuple(found)
 
 

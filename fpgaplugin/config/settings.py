@@ -20,7 +20,7 @@ from fpgaplugin.cache import (
     Policy,
     SensorRule,
 )
-from fpgaplugin.config import rules, values
+from fpgaplugin.config import card_rules, rules, values
 from fpgaplugin.config.given import Value
 from fpgaplugin.config.rules import FunctionRule
 
@@ -157,7 +157,7 @@ class Config:
     )
 
     aliases: tuple[Alias, ...] = _rules(rules.aliases)
-    custom_cards: tuple[CardRule, ...] = _rules(rules.custom_cards)
+    custom_cards: tuple[CardRule, ...] = _rules(card_rules.custom_cards)
     sensors: tuple[SensorRule, ...] = _rules(rules.sensors)
     links: tuple[tuple[str, str], ...] = _rules(rules.links)
     functions: tuple[FunctionRule, ...] = _rules(rules.functions)

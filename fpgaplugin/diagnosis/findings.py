@@ -56,13 +56,16 @@ FIXES = {
     "`fpgaplugin forget {card}`",
     Reason.EMPTY: "load a function, or use --mode region",
     Reason.NO_REGION: "use --mode af with --naming id, or give this machine the whole card",
-    Reason.MANAGEMENT_ONLY: "if you trust this node's pods with the host, use --mode region-devel; "
+    Reason.MANAGEMENT_ONLY: "if you trust this node's pods with the host, use --mode region-devel, "
+    "or a custom-cards rule with `driver: ami`; "
     "otherwise keep it back with `--ignore {card}`",
     Reason.IGNORED: "to offer it, change --ignore or --match",
     Reason.CORDONED: "when the work is done, run `fpgaplugin uncordon {card}`",
     Reason.HELD: "wait for that pod to end, or delete it",
     Reason.UNVERIFIED: "see the findings about the node",
     Reason.STALE_PATH: "delete the pod that got the old path; --cdi keeps this from happening",
+    Reason.NO_IOMMU: "turn the IOMMU on, in the BIOS and on the kernel's command line, and turn "
+    "vfio's enable_unsafe_noiommu_mode off",
     Reason.NO_CDI_SPEC: "make --cdi-dir a writable mount of the runtime's CDI folder",
 }
 

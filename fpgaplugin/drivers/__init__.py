@@ -15,8 +15,9 @@ from attrs import evolve
 from fpgaplugin.drivers import joining, sensors
 from fpgaplugin.drivers.custom import Custom
 from fpgaplugin.drivers.driver import Driver
-from fpgaplugin.drivers.linux import pci, sysfs
-from fpgaplugin.drivers.probe import CardRule, Discovery, Probe
+from fpgaplugin.drivers.linux import pci, sysfs, vfio
+from fpgaplugin.drivers.probe import Discovery, Probe
+from fpgaplugin.drivers.rules import CardRule
 from fpgaplugin.hardware import Card, Node, PciFunction, Port, Reading, SetAside
 from fpgaplugin.text import printable
 
@@ -85,6 +86,7 @@ def read(probe: Probe, folder: str, entry: str) -> Card | None:
     for driver in FOLDERS[folder]:
         if card := driver.read(probe, path):
             card = sensors.with_rules(_named(card), probe.discovery.sensors)
+            card = vfio.with_warning(card)
             if card.fault:
                 return card
             thermometers = driver.thermometers(probe.discovery, card)

@@ -24,7 +24,7 @@ def _merged(members: Sequence[Card], driver: Driver) -> Card:
         fault=next(faults, objection),
         functions=tuple(address for member in members for address in member.functions),
         sensor_rules=tuple(dict.fromkeys(r for member in members for r in member.sensor_rules)),
-        remarks=tuple(remark for member in members for remark in member.remarks),
+        remarks=tuple(dict.fromkeys(remark for member in members for remark in member.remarks)),
         parent=next(filter(None, (member.parent for member in members)), None),
     )
 
@@ -66,6 +66,27 @@ def _keep_groups_whole(cards: dict[str, Card]) -> None:
         cards[card_id] = evolve(card, ports=tuple(judged(port, card) for port in card.ports))
 
 
+def _keep_nodes_apart(cards: dict[str, Card]) -> None:
+    """Take a node from the card whose rule names it, if another card has it too."""
+    presuming = [card for card in cards.values() if any(port.presumed for port in card.ports)]
+    owners: dict[str, set[str]] = {}
+    for card in cards.values() if presuming else ():
+        for node in (node for part in card.parts for node in part.nodes):
+            owners.setdefault(node.name, set()).add(card.id)
+
+    def judged(port: Port, card: Card) -> Port:
+        if not (disputed := [name for name in port.presumed if len(owners[name]) > 1]):
+            return port
+        other = min(owners[disputed[0]] - {card.id})
+        detail = f"its rule names /dev/{disputed[0]}, which {other} has too"
+        cure = "give each card a rule of its own, with its address and its nodes"
+        nodes = tuple(node for node in port.nodes if node.name not in disputed)
+        return evolve(port, nodes=nodes, fault=Fault(Reason.CONFLICT, detail, cure=cure))
+
+    for card in presuming:
+        cards[card.id] = evolve(card, ports=tuple(judged(port, card) for port in card.ports))
+
+
 def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str, Card]:
     cards: dict[str, Card] = {}
     groups: dict[str, list[Card]] = {}
@@ -82,4 +103,5 @@ def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str
     for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
         _adopt(cards, child)
     _keep_groups_whole(cards)
+    _keep_nodes_apart(cards)
     return cards

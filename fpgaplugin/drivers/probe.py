@@ -9,21 +9,10 @@ from typing import TypeVar
 from attrs import field, frozen
 
 from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.rules import CardRule, first_for
 from fpgaplugin.hardware import Node, SensorRule
 
 T = TypeVar("T")
-
-
-@frozen(kw_only=True)
-class CardRule:
-    """Makes a card of every PCI function with these IDs."""
-
-    resource: str
-    vendor: int
-    device: int
-    subsystem_vendor: int | None = None
-    subsystem_device: int | None = None
-    model: str | None = None
 
 
 def _resolved(path: str | os.PathLike[str]) -> Path:
@@ -42,14 +31,9 @@ class Discovery:
     #: The first that fits a sensor wins.
     sensors: tuple[SensorRule, ...] = ()
 
-    def rule_for(self, function: str) -> CardRule | None:
-        """The first rule that matches a PCI function, of which this reads as little as it can."""
-        rules = self.custom_cards
-        for name in ("vendor", "device", "subsystem_vendor", "subsystem_device"):
-            if any(getattr(rule, name) is not None for rule in rules):
-                value = sysfs.number(f"{function}/{name}", 16)
-                rules = tuple(rule for rule in rules if getattr(rule, name) in (None, value))
-        return next(iter(rules), None)
+    def rule_for(self, function: str, *, once_bound: bool = False) -> CardRule | None:
+        """The first rule that matches the PCI function in this folder."""
+        return first_for(self.custom_cards, function, once_bound=once_bound)
 
 
 class Probe:

@@ -113,5 +113,5 @@ def nodes_named(path: str, content: str) -> list[str]:
     """The nodes below /dev that a recorded file or link says its device has."""
     if path.endswith("/iommu_group"):
         group = os.path.basename(content)
-        return ["vfio/vfio", f"vfio/{group}", f"vfio/noiommu-{group}"]
+        return ["iommu", "vfio/vfio", f"vfio/{group}", f"vfio/noiommu-{group}"]
     return _DEVNAME.findall(content) if path.endswith("/uevent") else []

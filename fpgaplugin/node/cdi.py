@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fpgaplugin.cache import DeviceCache, Fault, Inventory, Mode, Node, Reason, Snapshot
+from fpgaplugin.cache import Card, DeviceCache, Fault, Mode, Node, Reason, Snapshot
 from fpgaplugin.config import Config
 from fpgaplugin.files import write_atomically
 from fpgaplugin.node.grant import AllocationError, Grant, container_path
@@ -93,15 +93,12 @@ def device_names(grant: Grant) -> list[str]:
     return [f"{KIND}={name}" for name in names]
 
 
-def _parts(inventory: Inventory, mode: Mode) -> Iterator[tuple[str, tuple[Node, ...]]]:
+def _parts(card: Card, mode: Mode) -> Iterator[tuple[str, tuple[Node, ...]]]:
     # Offered or not: a pod on a card that is now cordoned or hot must still be able to restart.
-    for card in inventory.values():
-        if card.management_only and mode is not Mode.REGION_DEVEL:
-            continue
-        for port in card.ports:
-            yield _name(port.key), port.nodes
-        if card.region and mode is Mode.REGION_DEVEL:
-            yield _management_name(card.id), card.region.nodes
+    if mode is Mode.REGION_DEVEL or not card.management_only:
+        yield from ((_name(port.key), port.nodes) for port in card.ports)
+    if card.region and mode is Mode.REGION_DEVEL:
+        yield _management_name(card.id), card.region.nodes
 
 
 def _paths(edits: Mapping[str, Any]) -> list[str]:
@@ -128,9 +125,15 @@ class CdiSpecs:
         """Call this before offering a snapshot's devices. If it fails, they turn Unhealthy."""
         if self._covers is self._cache.snapshot:
             return
-        parts = dict(_parts(self._cache.snapshot.inventory, self._cache.policy.mode))
+        inventory, mode = self._cache.snapshot.inventory, self._cache.policy.mode
+        cards = [dict(_parts(card, mode)) for card in inventory.values()]
+        parts = {name: nodes for card in cards for name, nodes in card.items()}
         # Halfway through a renumbering two cards can seem to have one node. Neither gets it.
-        owners = Counter(node.name for nodes in parts.values() for node in nodes if not node.shared)
+        owners = Counter(
+            name
+            for card in cards
+            for name in {node.name for nodes in card.values() for node in nodes if not node.shared}
+        )
         usable = {
             name: nodes
             for name, nodes in parts.items()

@@ -250,3 +250,11 @@ async def test_other_modes_keep_its_node_out_of_the_cdi_spec(root, node, serve):
         await d.logged("management-only")
         await kubelet.until(lambda: kubelet.view)
         assert "/dev/ami" not in (root / "cdi/fpgaplugin.io-fpga.json").read_text()
+
+
+def test_a_rule_that_names_the_driver_offers_it_in_any_mode(root):
+    v80(root), v80(root, OTHER, 2, 5)
+    rule = CardRule(resource="example.com/v80", driver="ami", address=CARD)
+    offer = survey(root, rule).offer
+    assert summary(offer) == {rule.resource: {CARD: None}, None: {OTHER: "management-only"}}
+    assert node_names(offer.resources[rule.resource].devices[CARD]) == ["ami1", "ami0"]

@@ -12,6 +12,7 @@ from attrs import evolve
 from fpgaplugin.drivers.ami import nodes, sensors
 from fpgaplugin.drivers.linux import pci, sysfs
 from fpgaplugin.drivers.probe import Probe
+from fpgaplugin.drivers.rules import same_driver
 from fpgaplugin.hardware import Card, Fault, PciFunction, Port, Reason
 from fpgaplugin.text import parse_id, quoted
 
@@ -64,7 +65,8 @@ def _is_ours(probe: Probe, function: str) -> bool:
             return False
     elif driver != "ami":
         return False
-    return probe.discovery.rule_for(function) is None
+    rule = probe.discovery.rule_for(function)
+    return rule is None or same_driver(rule.driver, "ami")
 
 
 def _judge_state(address: str, state: sysfs.Attribute) -> Fault | None:
@@ -117,6 +119,10 @@ def _read_first(probe: Probe, path: str) -> Card:
         group=f"ami-{address}",
         lent_functions=tuple(lent),
     )
+    if rule := probe.discovery.rule_for(path):
+        # It names this driver, which is the operator's word that any mode may grant the node.
+        card = evolve(card, resource=rule.resource, model=rule.model or model)
+        card = evolve(card, management_only=False)
     if probe.watch_for(lambda: _driver(path)) is None:
         cure = "install AMI for the running kernel, and run `modprobe ami`; see dmesg if that fails"
         return evolve(card, fault=Fault(Reason.INCOMPLETE, "ami is not bound to it", cure=cure))
@@ -125,7 +131,7 @@ def _read_first(probe: Probe, path: str) -> Card:
     version = sysfs.label(f"{probe.discovery.sysfs_root}/{VERSION}")
     return evolve(
         card,
-        model=model or sysfs.label(f"{path}/product_name"),
+        model=card.model or sysfs.label(f"{path}/product_name"),
         ports=(_read_port(probe, function),),
         fault=pci.watch_answering(probe, path) or state or _shared_with_rule(lent),
         shell=parse_id(sysfs.label(f"{path}/logic_uuid") or ""),

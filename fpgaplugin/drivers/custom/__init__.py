@@ -5,60 +5,42 @@ the bus, and is not too hot by any hwmon sensor that it has.
 """
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 
 from attrs import evolve
 
+from fpgaplugin.drivers.custom import nodes
 from fpgaplugin.drivers.driver import Driver
 from fpgaplugin.drivers.linux import hwmon, pci, sysfs, vfio
 from fpgaplugin.drivers.probe import Discovery, Probe
+from fpgaplugin.drivers.rules import CardRule, OneCard
 from fpgaplugin.drivers.sensors import Sensor
-from fpgaplugin.hardware import Card, Fault, PciFunction, Port, Quantity, Reason
-from fpgaplugin.text import quoted
-
-_DEVNAME = re.compile(r"^DEVNAME=(.+?)\r?$", re.MULTILINE)
-_NODE_PART = re.compile(r"\w[\w.:+@-]*", re.ASCII)
-
-
-def _node_names(path: str) -> Iterator[str]:
-    """Of the devices that a driver has made beneath a function."""
-    for folder in sysfs.descend(path):
-        uevent = sysfs.read(f"{folder}/uevent")
-        if isinstance(uevent, str) and (found := _DEVNAME.search(uevent)):
-            yield found[1]
-        elif os.path.isfile(f"{folder}/dev"):
-            yield os.path.basename(folder).replace("!", "/")
-
-
-def _is_plain(node: str) -> bool:
-    """Whether it stays below /dev, and is safe in a grant."""
-    return all(map(_NODE_PART.fullmatch, node.split("/")))
-
-
-def _left_out(node: str) -> Fault:
-    detail = f"its node {quoted(node)} is left out of grants, since that is no plain path"
-    return Fault(Reason.NO_NODE, detail, cure="have its driver give the node a plainer name")
+from fpgaplugin.hardware import Card, Fault, Port, Quantity, Reason
 
 
 def _read_port(
-    probe: Probe, function: PciFunction, driver: str | None, names: list[str]
+    probe: Probe, port: Port, rule: CardRule, driver: str | None, names: list[str]
 ) -> tuple[Port, str | None]:
     """A function's nodes, and the IOMMU group that they stand for if it is under VFIO."""
-    port = pci.as_port(function)
+    group = None
     if driver is None:
         cure = "load its driver, or bind it to vfio-pci"
         unbound = Fault(Reason.INCOMPLETE, f"{port.name} has no driver", cure=cure)
         return evolve(port, fault=unbound), None
     if vfio.is_driver(driver):
-        return vfio.read_port(probe, port)
-    nodes = [probe.node(name) for name in names if _is_plain(name)]
-    bare = Fault(
-        Reason.NO_NODE,
-        f"{driver} has made no device node beneath {port.name}",
-        cure="check that its driver makes its nodes children of the PCI function",
-    )
-    return evolve(port, nodes=tuple(nodes), fault=None if nodes else bare), None
+        port, group = vfio.read_port(probe, port)
+    else:
+        port = evolve(port, nodes=tuple(map(probe.node, filter(nodes.is_plain, names))))
+        if not port.nodes and not rule.nodes:
+            port = evolve(port, fault=nodes.none_made(port, driver))
+    return nodes.as_ruled(probe, port, rule), group
+
+
+def _card_of(rule: CardRule | None, function: str) -> str | None:
+    """What is the same for all the functions that rules make one card of."""
+    if rule is None or rule.one_card is None:
+        return None
+    return f"{rule.resource} {pci.slot_of(function) if rule.one_card is OneCard.SLOT else 'all'}"
 
 
 class Custom(Driver):
@@ -73,11 +55,14 @@ class Custom(Driver):
         if rule is None or not sysfs.PCI_ADDRESS.fullmatch(os.path.basename(path)):
             return None
         driver = probe.watch_for(lambda: sysfs.link_name(f"{path}/driver"))
-        if any(driver in o.kernel_drivers and not o.yields_to_rules for o in self._built_in):
+        if self._is_taken(driver):
             return None
-        function = pci.read(path)
-        names = sorted(set(_node_names(path)), key=sysfs.natural)
-        port, group = _read_port(probe, function, driver, names)
+        function, names = pci.read(path), nodes.beneath(path)
+        port, group = _read_port(probe, pci.as_port(function), rule, driver, names)
+        size = None
+        if whole := _card_of(rule, path):
+            port, group = evolve(port, group=group), whole
+            size = rule.functions or self._count(probe, path, rule)
         return Card(
             id=function.address,
             driver=self.name,
@@ -92,8 +77,38 @@ class Custom(Driver):
             driver_version=sysfs.label(f"{path}/driver/module/version"),
             parent=next(filter(None, (other.card_of(path) for other in self._built_in)), None),
             group=group,
-            remarks=tuple(_left_out(name) for name in names if not _is_plain(name)),
+            group_size=size,
+            remarks=tuple(nodes.left_out(name) for name in names if not nodes.is_plain(name)),
         )
+
+    def _is_taken(self, driver: str | None) -> bool:
+        return any(driver in o.kernel_drivers and not o.yields_to_rules for o in self._built_in)
+
+    def _count(self, probe: Probe, function: str, rule: CardRule) -> int:
+        """How many functions of its card are on the bus, read or not, and bound or not."""
+        discovery, card = probe.discovery, _card_of(rule, function)
+        bus = f"{discovery.sysfs_root}/bus/pci/devices"
+        links = probe.watch_for(lambda: sysfs.matching(bus, sysfs.PCI_ADDRESS))
+        members = [
+            path
+            for path in map(sysfs.follow, links)
+            if _card_of(discovery.rule_for(path, once_bound=True), path) == card
+            and not self._is_taken(sysfs.link_name(f"{path}/driver"))
+        ]
+        # Losing one must not leave half a card on offer. Virtual ones come and go by design.
+        seen = probe.memory.setdefault(f"{__name__} {discovery.custom_cards}", set())
+        assert isinstance(seen, set)
+        virtual = [path for path in members if os.path.islink(f"{path}/physfn")]
+        seen.update(path for path in members if path not in virtual)
+        return len(seen) + len(virtual)
+
+    def objection_to_group(self, members: Sequence[Card]) -> Fault | None:
+        size = max(member.group_size or 0 for member in members)
+        if len(members) >= size:
+            return None
+        detail = f"only {len(members)} of its {size} functions are on the bus with their driver"
+        cure = "see in `lspci -k` which is absent or has no driver, and rescan or bind it"
+        return Fault(Reason.INCOMPLETE, detail, cure=cure)
 
     def thermometers(self, discovery: Discovery, card: Card) -> Iterator[Sensor]:
         return hwmon.beneath(card.path, Quantity.TEMPERATURE)
@@ -101,6 +116,6 @@ class Custom(Driver):
     def readings(self, card: Card) -> Iterator[Sensor]:
         for port in card.ports:
             for sensor in hwmon.beneath(port.path):
-                # The functions of one IOMMU group can have chips of one name.
+                # The functions of one card can have chips of one name.
                 several = len(card.ports) > 1
                 yield evolve(sensor, source=f"{port.name} {sensor.source}") if several else sensor

@@ -3,6 +3,7 @@
 https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-bus-pci
 """
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -23,6 +24,12 @@ def enclosing(path: str) -> str | None:
             return path
         path = above
     return None
+
+
+def slot_of(function: str) -> str:
+    """The address, less the function's number, of the device that a function is part of."""
+    address = sysfs.link_name(f"{function}/physfn") or os.path.basename(function)
+    return address.rpartition(".")[0]
 
 
 def read(path: str) -> PciFunction:

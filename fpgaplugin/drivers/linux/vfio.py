@@ -10,11 +10,13 @@ from attrs import evolve
 
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Probe
-from fpgaplugin.hardware import Fault, Node, Port, Reason
+from fpgaplugin.hardware import Card, Fault, Node, Port, Reason
 
 # vfio-pci, or a vendor's variant of it.
 _DRIVER = re.compile(r"(.+[-_])?vfio[-_]pci")
 _GROUP = "iommu-"
+_UNPROTECTED = "vfio/noiommu-"
+_DEVICE = re.compile(r"vfio\d+")
 # The kernel lets a group be used while these drivers have other members of it.
 _HARMLESS_DRIVERS = (None, "pci-stub", "pcieport")
 
@@ -39,12 +41,37 @@ def group_of(function: str) -> str | None:
     return f"{_GROUP}{number}" if number and number.isdecimal() else None
 
 
-def _nodes(probe: Probe, group: str) -> tuple[Node, ...]:
+def _group_nodes(probe: Probe, group: str) -> list[Node]:
     number = group.removeprefix(_GROUP)
-    unprotected = f"vfio/noiommu-{number}"
+    unprotected = f"{_UNPROTECTED}{number}"
     found = os.path.exists(probe.discovery.dev_root / unprotected)
     name = unprotected if found else f"vfio/{number}"
-    return probe.node(name), probe.node("vfio/vfio", shared=True)
+    return [probe.node(name), probe.node("vfio/vfio", shared=True)]
+
+
+def _device_nodes(probe: Probe, function: str) -> list[Node]:
+    """For IOMMUFD. Linux has had the folder since 6.1, and can have a node for it since 6.6."""
+    folders = sysfs.matching(f"{function}/vfio-dev", _DEVICE)
+    own = (probe.node(f"vfio/devices/{os.path.basename(folder)}") for folder in folders)
+    nodes = [node for node in own if node.present]
+    # Its holder can do nothing with it until it is bound to a context, which this node gives.
+    context = probe.node("iommu", shared=True)
+    return [*nodes, context] if nodes and context.present else nodes
+
+
+def _nodes(probe: Probe, function: str, group: str) -> tuple[Node, ...]:
+    legacy, modern = _group_nodes(probe, group), _device_nodes(probe, function)
+    if any(node.shared for node in modern):  # a kernel can be built with IOMMUFD alone
+        legacy = [node for node in legacy if node.present]
+    return *legacy, *modern
+
+
+def with_warning(card: Card) -> Card:
+    """Remark on a card that VFIO hands out with no IOMMU in between."""
+    if not any(node.name.startswith(_UNPROTECTED) for port in card.ports for node in port.nodes):
+        return card
+    detail = "VFIO is in no-IOMMU mode, so its holder can read and write all of the host's memory"
+    return evolve(card, remarks=(*card.remarks, Fault(Reason.NO_IOMMU, detail)))
 
 
 def read_port(probe: Probe, port: Port) -> tuple[Port, str | None]:
@@ -54,4 +81,4 @@ def read_port(probe: Probe, port: Port) -> tuple[Port, str | None]:
         fault = Fault(Reason.NO_NODE, f"{port.name} has no IOMMU group", cure=cure)
         return evolve(port, fault=fault), None
     conflict = probe.watch_for(lambda: _foreign_member(port.path))
-    return evolve(port, nodes=_nodes(probe, group), fault=conflict), group
+    return evolve(port, nodes=_nodes(probe, port.path, group), fault=conflict), group
