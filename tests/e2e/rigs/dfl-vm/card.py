@@ -13,7 +13,6 @@ AFU id is the first 16 bytes of the payload, so that `afu_id` in sysfs reads
 `payload[:16].hex()`. After a failed one it is all zeros.
 """
 
-import hashlib
 import struct
 import time
 
@@ -45,19 +44,16 @@ def header(kind, feature_id, next_offset=0x1000, last=False):
     return kind << 60 | last << 40 | next_offset << 16 | feature_id
 
 
-class Port:
+class Port(pci.Fabric):
     """One reconfigurable slot. Its public attributes are the `dfl-card` keys."""
 
     SETTABLE = ("afu_id", "errors", "power_state")
 
     def __init__(self, number):
+        super().__init__()
         self.afu_id = BOOT_AFU_ID
         self.errors = 0
         self.power_state = 0
-        self.resets = 0
-        self.programmed = 0
-        self.payload_size = 0
-        self.payload_sha256 = None
         self._regs = {
             0x00: header(FIU, 1),
             0x18: PORT_AFU,
@@ -201,8 +197,7 @@ class Card(pci.Function):
 
     def _finish_pr(self):
         port = self.ports[self._regs[PR_CONTROL] >> 7 & 7]
-        port.payload_size = len(self._payload)
-        port.payload_sha256 = hashlib.sha256(self._payload).hexdigest()
+        port.receive(self._payload)
         if self.pr_error:
             port.afu_id = 0
         else:

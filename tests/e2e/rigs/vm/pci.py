@@ -1,5 +1,6 @@
 """An emulated PCI function, and the protocol by which QEMU's `x-pci-proxy-dev` reaches it."""
 
+import hashlib
 import struct
 
 # QEMU's multi-process protocol: a (command, body size) header, then the body.
@@ -46,6 +47,20 @@ class Function:
 
     def reset(self):
         """The bus was reset."""
+
+
+class Fabric:
+    """What can be reset and programmed. It keeps the card tool's read-only keys."""
+
+    def __init__(self):
+        self.resets = 0
+        self.programmed = 0
+        self.payload_size = 0
+        self.payload_sha256 = None
+
+    def receive(self, payload):
+        self.payload_size = len(payload)
+        self.payload_sha256 = hashlib.sha256(payload).hexdigest()
 
 
 def change(target, key, value, bits):

@@ -7,7 +7,6 @@ Both drivers are real, so the mailbox between them is only a pair of queues.
 There is no fabric: a bitstream is counted, hashed and thrown away.
 """
 
-import hashlib
 import struct
 import time
 from collections import deque
@@ -210,8 +209,7 @@ class Management(Function):
         self.regs[shell.GATE + 8] = value
         if value and self._bitstream and self._loading:
             self.card.programmed += 1
-            self.card.payload_size = len(self._bitstream)
-            self.card.payload_sha256 = hashlib.sha256(self._bitstream).hexdigest()
+            self.card.receive(self._bitstream)
         self._bitstream, self._loading = bytearray(), not value
 
     def _control_flash(self, value):
@@ -240,12 +238,13 @@ class Management(Function):
             self.regs |= words(XMC_MESSAGE, struct.pack("<I", 4 << 24 | len(data)) + data)
 
 
-class Card:
+class Card(pci.Fabric):
     """One card, or one chip of a U30. Its public attributes are the `xrt-card` keys."""
 
     SETTABLE = ("dead", "temperature", "power", "firewall", "firewall_sticks")
 
     def __init__(self, model, number):
+        super().__init__()
         self.model = model
         self.serial = f"XFL1EMU{number:05}"
         self.dead = 0
@@ -253,10 +252,6 @@ class Card:
         self.power = 24
         self.firewall = 0
         self.firewall_sticks = 0
-        self.resets = 0
-        self.programmed = 0
-        self.payload_size = 0
-        self.payload_sha256 = None
 
         self._model = model = shell.MODELS[model]
         management = Management(self, model.management_id or 0, shell.MANAGEMENT_MAILBOX)
