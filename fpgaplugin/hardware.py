@@ -52,6 +52,7 @@ class Reason(StrEnum):
     INCOMPLETE = "incomplete", Kind.UNREADY
     NO_NODE = "no-node", Kind.UNREADY
     NO_VFIO = "no-vfio", Kind.UNREADY
+    NO_CABLE = "no-cable", Kind.UNREADY
     CONFLICT = "conflict", Kind.UNREADY
     STALE_PATH = "stale-path", Kind.UNREADY
 
@@ -69,7 +70,7 @@ class Reason(StrEnum):
     NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
 
     #: Only ever a remark on a card.
-    NO_IOMMU = "no-iommu", Kind.WITHHELD, True
+    NO_IOMMU = "no-iommu", Kind.WITHHELD
 
     @property
     def is_by_operator(self) -> bool:
@@ -102,6 +103,11 @@ class PciFunction:
     numa_node: int | None = None
     #: The root complex (``pci0000:00``), then each bridge down to this function.
     ancestors: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """Its slot and the way there, which a new design leaves as they are."""
+        return "/".join((*self.ancestors, self.address.rpartition(".")[0]))
 
 
 @frozen
@@ -160,6 +166,29 @@ class Region:
     fault: Fault | None = None
     #: The design is part of the shell, and no bitstream can be loaded.
     fixed: bool = False
+
+
+class Pairing(StrEnum):
+    """How it is known which cable is a card's."""
+
+    CONFIG = "config"
+    SERIAL = "serial"
+    MEMORY = "memory"
+
+
+@frozen(kw_only=True)
+class Cable:
+    """A card's JTAG cable, or why it has none."""
+
+    #: The USB serial number that was looked for.
+    serial: str | None
+    pairing: Pairing
+    #: Its USB bus and ports, as ``1-4.2``. None if there is a ``problem``.
+    usb: str | None = None
+    nodes: tuple[Node, ...] = ()
+    #: The nodes' folders in sysfs.
+    folders: tuple[str, ...] = ()
+    problem: Fault | None = None
 
 
 class Quantity(StrEnum):
@@ -237,6 +266,8 @@ class Card:
     spare_functions: tuple[str, ...] = ()
     #: The addresses of PCI functions that would be its ports if no custom rule had them.
     lent_functions: tuple[str, ...] = ()
+    #: None unless cables are looked for. Its nodes are among those of the first port.
+    cable: Cable | None = None
     #: What limits its use without making it unhealthy.
     remarks: tuple[Fault, ...] = ()
     #: Those of the configured rules that are for this card.

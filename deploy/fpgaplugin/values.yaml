@@ -21,6 +21,9 @@ nodeModeAnnotation: false
 cdi: false
 cdiDir: /var/run/cdi
 
+# Grant each card's JTAG cable and debug nodes. A cable can replace the shell and write the flash.
+jtag: false
+
 # The daemon's config file. A change reaches the running pods, which are not replaced.
 # Put IDs in quotes, as in device: "0x9038", or Helm would make numbers of them.
 config: {}

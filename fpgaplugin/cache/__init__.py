@@ -15,12 +15,14 @@ from fpgaplugin.cache.diff import Diff, compare
 from fpgaplugin.cache.offer import Hold, Inventory, Offer, Resource
 from fpgaplugin.cache.policy import Alias, Mode, Naming, Policy
 from fpgaplugin.cache.sensors import CardReadings, Sensors
-from fpgaplugin.drivers import CardRule, Discovery
+from fpgaplugin.drivers import CableRule, CardRule, Discovery
 from fpgaplugin.hardware import (
+    Cable,
     Card,
     Fault,
     Kind,
     Node,
+    Pairing,
     PciFunction,
     Port,
     Quantity,
@@ -33,6 +35,8 @@ from fpgaplugin.hardware import (
 
 __all__ = [
     "Alias",
+    "Cable",
+    "CableRule",
     "Card",
     "CardReadings",
     "CardRule",
@@ -49,6 +53,7 @@ __all__ = [
     "Node",
     "Observer",
     "Offer",
+    "Pairing",
     "PciFunction",
     "Policy",
     "Port",

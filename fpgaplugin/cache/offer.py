@@ -93,13 +93,18 @@ class _Claims:
     def __init__(self, inventory: Inventory, holds: frozenset[Hold]) -> None:
         self._by_port: dict[str, list[Hold]] = {}
         self._by_node: dict[str, list[Hold]] = {}
+        self._by_slot: dict[str, list[Hold]] = {}
+        self._inventory = inventory
         named = ports_by_name(inventory) if holds else {}
+        present = frozenset[str]().union(*named.values())
         for hold in sorted(holds, key=lambda hold: (hold.resource, hold.device_id)):
             followed = frozenset() if hold.nodes else hold.ports
             by_id = named.get(hold.device_id, frozenset())
             # A CDI grant stays with its ports when its ID passes to another card.
             for key in followed if followed and followed.isdisjoint(by_id) else followed | by_id:
                 self._by_port.setdefault(key, []).append(hold)
+            for key in hold.ports - present:
+                self._by_slot.setdefault(key.rpartition(".")[0], []).append(hold)
             for name in hold.nodes:
                 self._by_node.setdefault(name, []).append(hold)
 
@@ -119,6 +124,10 @@ class _Claims:
                     )
         holds = [hold for key in device.ports for hold in self._by_port.get(key, ())]
         holds += (hold for node in nodes for hold in self._by_node.get(node, ()))
+        if self._by_slot and self._inventory[device.card].cable:
+            # A cable's holder can bring its card back as other functions, and has the cable still.
+            slots = dict.fromkeys(key.rpartition(".")[0] for key in device.ports)
+            holds += (hold for slot in slots for hold in self._by_slot.get(slot, ()))
         for hold in holds:
             is_own = hold.resource == resource and name in (hold.device_id, *hold.kin)
             if not (is_own and hold.counted):

@@ -17,6 +17,7 @@ from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.drivers import Discovery, Probe
+from fpgaplugin.drivers.linux import usb
 from fpgaplugin.hardware import Card, Fault, Reason
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ log = logging.getLogger(__name__)
 HUNG_AFTER = 5.0
 # The end of programming sends no event, and a pod may be waiting for it.
 _BUSY_RETRY = 0.2
+# A word of each card that looks for a cable, since no event says whose a new cable is.
+_ANY_CABLE = "any cable"
 
 
 @frozen
@@ -62,7 +65,8 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
 def _words(card: Card) -> set[str]:
     nodes = {node.name.rpartition("/")[2] for part in card.parts for node in part.nodes}
     functions = *card.spare_functions, *card.lent_functions
-    return {card.id, *(part.name for part in card.parts), *nodes, *functions}
+    cable = [_ANY_CABLE] if card.cable else []
+    return {card.id, *(part.name for part in card.parts), *nodes, *functions, *cable}
 
 
 def _is_sound(card: Card) -> bool:
@@ -114,6 +118,8 @@ class Scanner:
         ``arrival`` says that the event is of a kind that a new card causes.
         """
         now, relevant = time.monotonic(), arrival
+        if self.discovery.jtag:
+            words = [_ANY_CABLE if usb.EVENT_NAME.fullmatch(word) else word for word in words]
         for word in words:
             entries = self._by_word.get(word, ())
             for entry in entries:

@@ -7,7 +7,7 @@ import click
 from attrs import asdict
 from rich.text import Text
 
-from fpgaplugin.cache import Device, Fault, Reason
+from fpgaplugin.cache import Cable, Device, Fault, Pairing, Reason
 from fpgaplugin.cache.naming import claimed_name
 from fpgaplugin.cli import display, options, snapshot
 from fpgaplugin.cli.visit import VIEW, Visit, say
@@ -51,6 +51,23 @@ def _loaded(node: Status, device: Device) -> str | None:
     return ", ".join(function or "none" for function in functions)
 
 
+def _cable(node: Status, device: Device) -> Cable | None:
+    return node.inventory[device.card].cable if device.card in node.inventory else None
+
+
+def _cable_cell(cable: Cable | None) -> str | None:
+    if cable is None or cable.usb is None:
+        return "none" if cable else None
+    how = "" if cable.pairing is Pairing.SERIAL else f" ({cable.pairing})"
+    return f"{cable.serial} at usb {cable.usb}{how}"
+
+
+def _describe_cable(cable: Cable | None) -> dict[str, object] | None:
+    if cable is None or cable.serial is None:
+        return None
+    return {"serial": cable.serial, "paired_by": cable.pairing, "usb_port": cable.usb}
+
+
 def _notes(device: Device) -> list[str]:
     return [f"{device.id}: {fault.detail}" for fault in (device.fault, device.masked) if fault]
 
@@ -67,6 +84,7 @@ def _row(node: Status, device: Device) -> list[str | Text | None]:
         None if degrees is None else f"{degrees:.0f} °C",
         claimed_name(device.key) if node.claims and device.resource else device.resource,
         _loaded(node, device),
+        _cable_cell(_cable(node, device)),
         _holders(node, device),
     ]
 
@@ -77,6 +95,7 @@ def _describe(node: Status, device: Device) -> dict[str, object]:
         "holders": [asdict(holder) for holder in node.holders(device)],
         "loaded_functions": node.functions(device),
         "waiting_for": [lease.until for lease in node.leases_on(device) if lease.until],
+        "cable": _describe_cable(_cable(node, device)),
     }
 
 
@@ -97,7 +116,13 @@ def list_devices(sources: Sources, snapshot_file: Path | None, as_json: bool) ->
         click.echo(printable(f"No FPGA found {place}."))
     else:
         # With claims, no pod can ask for a resource's name.
-        headings = (*_HEADINGS, "IN CLAIMS" if node.claims else "RESOURCE", "LOADED", "HOLDER")
+        headings = (
+            *_HEADINGS,
+            "IN CLAIMS" if node.claims else "RESOURCE",
+            "LOADED",
+            "CABLE",
+            "HOLDER",
+        )
         display.print_table(headings, (_row(node, device) for device in devices))
         if notes := [printable(note) for device in devices for note in _notes(device)]:
             click.echo("\n" + "\n".join(notes))

@@ -15,7 +15,16 @@ from fpgaplugin.config.settings import SETTINGS
 Command = Callable[..., Any]
 
 #: What decides which devices there are.
-DISCOVERY = ("mode", "naming", "match", "ignore", "sysfs-root", "dev-root", "temperature-limit")
+DISCOVERY = (
+    "mode",
+    "naming",
+    "match",
+    "ignore",
+    "sysfs-root",
+    "dev-root",
+    "temperature-limit",
+    "jtag",
+)
 #: What a command needs to learn who holds them, and which are cordoned.
 _HOLDERS = ("api", "cdi", "plugin-dir", "pod-resources-socket", "cgroup-root", "state-dir")
 NODE = (*DISCOVERY, *_HOLDERS)

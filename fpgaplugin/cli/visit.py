@@ -18,7 +18,7 @@ from fpgaplugin.control.client import Client, CommandError, HungUp
 from fpgaplugin.text import printable
 
 #: A command that is given other values for these than the daemon has asks "what if".
-VIEW = (*options.NODE, "aliases", "custom-cards", "links", "sensors", "node-name")
+VIEW = (*options.NODE, "aliases", "cables", "custom-cards", "links", "sensors", "node-name")
 _PLACES = ("sysfs-root", "dev-root", "state-dir", "plugin-dir", "bitstream-dir")
 _GREETING_PATIENCE = 5.0
 _EXIT_PATIENCE = 5.0

@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from fpgaplugin.cache import Alias, SensorRule
+from fpgaplugin.cache import Alias, CableRule, SensorRule
 from fpgaplugin.config import values
 from fpgaplugin.config.given import Value
 
@@ -39,6 +39,23 @@ def aliases(given: Value) -> tuple[Alias, ...]:
             raise item.error("match is empty; name some devices, or remove the alias")
         name = fields["name"].parse(values.resource_name)
         found.append(Alias(name=name, match=patterns, **globs))
+    return tuple(found)
+
+
+def cables(given: Value) -> tuple[CableRule, ...]:
+    found: list[CableRule] = []
+    for item in given.items():
+        fields = item.fields(["card", "serial"], required=["card", "serial"])
+        rule = CableRule(
+            card=fields["card"].parse(values.pci_address),
+            serial=fields["serial"].parse(values.words),
+        )
+        for earlier in found:
+            if earlier.card[:-1] == rule.card[:-1]:  # the last digit is the function
+                raise item.error(f"the card at {earlier.card} already has a cable")
+            if earlier.serial == rule.serial:
+                raise item.error(f"this cable is already that of {earlier.card}")
+        found.append(rule)
     return tuple(found)
 
 

@@ -11,6 +11,7 @@ from attrs import field, fields, frozen
 
 from fpgaplugin.cache import (
     Alias,
+    CableRule,
     CardRule,
     DeviceCache,
     Discovery,
@@ -122,6 +123,9 @@ class Config:
     state_dir: Path | None = _folder("Where to keep cordons, leases and the cards seen.")
     cdi: bool = _one(values.boolean, "[BOOL]", "Grant devices through CDI specs.", default="false")
     cdi_dir: Path = _folder("Where the container runtime reads CDI specs.", default="/var/run/cdi")
+    jtag: bool = _one(
+        values.boolean, "[BOOL]", "Grant each card's JTAG cable and debug nodes.", default="false"
+    )
     bitstream_dir: Path | None = _folder("Program regions with the bitstreams in this folder.")
 
     poll_interval: float = _one(
@@ -158,6 +162,7 @@ class Config:
 
     aliases: tuple[Alias, ...] = _rules(rules.aliases)
     custom_cards: tuple[CardRule, ...] = _rules(card_rules.custom_cards)
+    cables: tuple[CableRule, ...] = _rules(rules.cables)
     sensors: tuple[SensorRule, ...] = _rules(rules.sensors)
     links: tuple[tuple[str, str], ...] = _rules(rules.links)
     functions: tuple[FunctionRule, ...] = _rules(rules.functions)
@@ -181,6 +186,8 @@ class Config:
             custom_cards=self.custom_cards,
             temperature_limit=self.temperature_limit,
             sensors=self.sensors,
+            jtag=self.jtag,
+            cables=self.cables,
         )
 
     @property

@@ -178,6 +178,13 @@ def _of_config(node: Status, config: Config, found: list[Candidate]) -> Iterator
         shuts_out_all = pattern in policy.match and node.inventory and not node.offer.resources
         severity = Severity.PROBLEM if shuts_out_all else Severity.NOTE
         yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
+    cabled = {_slot(a) for card in node.inventory.values() if card.cable for a in card.addresses}
+    for rule in config.cables:
+        if _slot(rule.card) not in cabled:
+            cause = f"the cable stated for {rule.card} is in no grant"
+            fix = "correct the address: it must be an Alveo's or a custom card's"
+            fix = fix if config.jtag else "turn --jtag on"
+            yield Finding(Severity.NOTE, NODE, "unmatched-pattern", cause, fix)
 
 
 async def examine_cards(node: Status, config: Config) -> list[Finding]:

@@ -50,6 +50,7 @@ FIXES = {
     Reason.INCOMPLETE: "load all of its driver's modules, and see in dmesg why a part is not bound",
     Reason.NO_NODE: "check that --dev-root is the host's /dev; if it is, rebind the card's driver",
     Reason.NO_VFIO: "give the card a design with further PCI functions, and bind them to vfio-pci",
+    Reason.NO_CABLE: "connect its cable, or correct `cables` in the config file",
     Reason.BAD_ID: "load a valid image; if its name is merely unfit for a resource, add an alias",
     Reason.CONFLICT: "check that --sysfs-root is one node's whole sysfs; if so, reload the driver",
     Reason.MISSING: "check lspci, dmesg and its seating; if it is gone for good, run "

@@ -12,16 +12,16 @@ from importlib import import_module
 
 from attrs import evolve
 
-from fpgaplugin.drivers import joining, sensors
+from fpgaplugin.drivers import cables, joining, sensors
 from fpgaplugin.drivers.custom import Custom
 from fpgaplugin.drivers.driver import Driver
 from fpgaplugin.drivers.linux import pci, sysfs, vfio
 from fpgaplugin.drivers.probe import Discovery, Probe
-from fpgaplugin.drivers.rules import CardRule
+from fpgaplugin.drivers.rules import CableRule, CardRule
 from fpgaplugin.hardware import Card, Node, PciFunction, Port, Reading, SetAside
 from fpgaplugin.text import printable
 
-__all__ = ["CardRule", "Discovery", "Driver", "Probe"]
+__all__ = ["CableRule", "CardRule", "Discovery", "Driver", "Probe"]
 
 #: A card family is a package here with a tuple called ``DRIVERS``, and its name in this line.
 _FAMILIES = ("intel", "ami", "xrt")
@@ -87,6 +87,8 @@ def read(probe: Probe, folder: str, entry: str) -> Card | None:
         if card := driver.read(probe, path):
             card = sensors.with_rules(_named(card), probe.discovery.sensors)
             card = vfio.with_warning(card)
+            if probe.discovery.jtag:
+                card = cables.claim(probe, card, driver.debug_nodes(probe, card))
             if card.fault:
                 return card
             thermometers = driver.thermometers(probe.discovery, card)
@@ -110,6 +112,8 @@ def join(parts: Iterable[Card]) -> dict[str, Card]:
 
 def current_nodes(card: Card, port: Port) -> tuple[Node, ...] | None:
     """A port's nodes at this moment, or None if it has gone since it was read."""
+    if card.cable and not all(map(os.path.isdir, card.cable.folders)):
+        return None  # and its numbers may be another cable's by now
     return driver_of(card).current_nodes(port)
 
 

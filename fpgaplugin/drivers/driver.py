@@ -77,6 +77,10 @@ class Driver(Protocol):
         """All that a joined card can measure, the quickest first. The caller reads each sensor."""
         return iter(())
 
+    def debug_nodes(self, probe: Probe, card: Card) -> Iterable[Node]:
+        """What ``--jtag`` adds to a whole card's grant, beside its cable. All must be present."""
+        return ()
+
     def current_nodes(self, port: Port) -> tuple[Node, ...] | None:
         """None if the port has gone. This runs on the event loop, so it may read no attribute."""
         return port.nodes if os.path.isdir(port.path) else None

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attrs import evolve
 
+from fpgaplugin.drivers import cables
 from fpgaplugin.drivers.driver import Driver
-from fpgaplugin.hardware import Card, Fault, Port, Reason
+from fpgaplugin.hardware import Card, Fault, Pairing, Port, Reason
 
 
 def _merged(members: Sequence[Card], driver: Driver) -> Card:
@@ -17,8 +18,10 @@ def _merged(members: Sequence[Card], driver: Driver) -> Card:
     faults = (evolve(m.fault, detail=f"{m.id}: {m.fault.detail}") for m in members if m.fault)
     regions = [member.region for member in members if member.region]
     nodes = tuple(node for region in regions for node in region.nodes)
+    stated = (m.cable for m in members if m.cable and m.cable.pairing is Pairing.CONFIG)
     return evolve(
         first,
+        cable=next(stated, first.cable),
         ports=tuple(port for member in members for port in member.ports),
         region=evolve(regions[0], nodes=nodes) if regions else None,
         fault=next(faults, objection),
@@ -103,5 +106,6 @@ def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str
     for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
         _adopt(cards, child)
     _keep_groups_whole(cards)
+    cables.settle(cards)
     _keep_nodes_apart(cards)
     return cards

@@ -9,7 +9,7 @@ from typing import TypeVar
 from attrs import field, frozen
 
 from fpgaplugin.drivers.linux import sysfs
-from fpgaplugin.drivers.rules import CardRule, first_for
+from fpgaplugin.drivers.rules import CableRule, CardRule, first_for
 from fpgaplugin.hardware import Node, SensorRule
 
 T = TypeVar("T")
@@ -30,6 +30,11 @@ class Discovery:
     temperature_limit: float | None = None
     #: The first that fits a sensor wins.
     sensors: tuple[SensorRule, ...] = ()
+    #: Whether a card's nodes include its cable's, and those for debugging it.
+    jtag: bool = False
+    cables: tuple[CableRule, ...] = ()
+    #: For cards that give none: each ``PciFunction.place`` with the serial number last seen there.
+    remembered_serials: tuple[tuple[str, str], ...] = ()
 
     def rule_for(self, function: str, *, once_bound: bool = False) -> CardRule | None:
         """The first rule that matches the PCI function in this folder."""

@@ -1,4 +1,4 @@
-"""What an operator says of cards that no built-in driver knows."""
+"""What an operator says of cards that no built-in driver knows, and of cables."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -55,6 +55,14 @@ class CardRule:
     def names_hardware(self) -> bool:
         """Whether it picks its functions even while no driver has them."""
         return bool(self.address) or None not in (self.vendor, self.device)
+
+
+@frozen(kw_only=True)
+class CableRule:
+    """The card that has the PCI function at this address has the cable with this USB serial."""
+
+    card: str
+    serial: str
 
 
 def same_driver(one: str | None, other: str | None) -> bool:

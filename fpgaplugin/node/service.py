@@ -24,6 +24,7 @@ from fpgaplugin.node.grant import Grant, make_grant
 from fpgaplugin.node.lease import Binding, Lease, Name, Scheduler
 from fpgaplugin.node.status import Status
 from fpgaplugin.node.tenancy import Tenancy
+from fpgaplugin.state.cables import CableKeeper
 from fpgaplugin.state.cards import CardState
 from fpgaplugin.state.keeper import StateKeeper
 from fpgaplugin.tasks import background
@@ -58,6 +59,9 @@ class NodeService:
         self.cards = (
             StateKeeper(settings.state_dir, self.cache, self._obey) if settings.state_dir else None
         )
+        self._cables: CableKeeper | None = None
+        if settings.jtag:
+            self._cables = CableKeeper(settings.state_dir, self.cache, self._apply_discovery)
         self.cdi: CdiSpecs | None = None
         if serving is Scheduler.KUBELET and settings.uses_cdi:
             self.cdi = CdiSpecs(self.cache, settings, partial(self._embargo, "cdi"))
@@ -72,6 +76,8 @@ class NodeService:
             stack.enter_context(closing(self.sensors))
             if self.cards:
                 await self.cards.change()
+            if self._cables:
+                await self._cables.load()
             await stack.enter_async_context(self.cache)
             await stack.enter_async_context(self.tenancy.running(evidence))
             tasks = await stack.enter_async_context(background())
@@ -79,6 +85,8 @@ class NodeService:
             tasks.start("config changes", self._apply_config())
             if self.cards:
                 tasks.start("state folder", self.cards.run(remembering=bool(self.serving)))
+            if self._cables and self.serving:
+                tasks.start("cables", self._cables.run())
             if self.cdi:
                 tasks.start("CDI specs", self.cdi.run())
             if self.serving:
@@ -165,7 +173,11 @@ class NodeService:
             holders_by_port=self.tenancy.holders_by_port(),
             answering=hearing.answering,
             pod_resources_problem=hearing.problem,
-            state_problems=(*(self.cards.problems if self.cards else ()), *self.tenancy.problems),
+            state_problems=tuple(
+                problem
+                for keeper in (self.cards, self._cables, self.tenancy)
+                for problem in (keeper.problems if keeper else ())
+            ),
             config_problem=self.config.problem,
             unmatched_patterns=tuple(unmatched_patterns(snapshot.inventory, self.cache.policy)),
             claims=self.cache.policy.claims,
@@ -199,7 +211,11 @@ class NodeService:
     async def _apply_config(self) -> None:
         async for config in self.config.follow():
             self.cache.set_policy(config.policy)
-            self.cache.set_discovery(config.discovery)
+            self._apply_discovery()
+
+    def _apply_discovery(self) -> None:
+        serials = tuple(self._cables.serials.items()) if self._cables else ()
+        self.cache.set_discovery(evolve(self.config.value.discovery, remembered_serials=serials))
 
     async def _keep_journal(self) -> None:
         await asyncio.sleep(0)  # so that a front end is the first to hear of each change

@@ -111,6 +111,7 @@ def test_simulate_and_list(root, cli):
         "masked_detail": None,
         "loaded_functions": [NLB0],
         "waiting_for": [],
+        "cable": None,
     }
 
 

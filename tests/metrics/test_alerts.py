@@ -21,8 +21,9 @@ def reasons_by_alert():
 
 
 def test_every_problem_has_an_alert_and_nothing_else_does():
-    # A missing card has no device, and a mode that needs an FME is a matter of config.
-    problems = {reason for reason in Reason if reason.is_problem} - {"missing", "no-region"}
+    # A missing card has no device, and a mode that does not fit a card is a matter of config.
+    exempt = {"missing", "no-region", "management-only"}
+    problems = {reason for reason in Reason if reason.is_problem} - exempt
     assert set().union(*reasons_by_alert().values()) == problems
 
 

@@ -64,7 +64,7 @@ groups:
       - alert: FpgaCardUnusable
         expr: |
           group without (device, resource) (
-            fpgaplugin_device_healthy{reason=~"resetting|offline|not-ready|factory-image|incomplete|no-node|no-vfio|bad-id|conflict|unverified"}
+            fpgaplugin_device_healthy{reason=~"resetting|offline|not-ready|factory-image|incomplete|no-node|no-vfio|no-cable|bad-id|conflict|unverified"}
           )
         for: 15m
         labels: {severity: warning}

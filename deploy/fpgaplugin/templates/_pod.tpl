@@ -22,6 +22,9 @@ dev-root: /host/dev
 {{- if .Values.cdi }}
 cdi: "true"
 {{- end }}
+{{- if .Values.jtag }}
+jtag: "true"
+{{- end }}
 {{- if .Values.stateDir }}
 state-dir: /var/lib/fpgaplugin
 {{- end }}

@@ -9,7 +9,7 @@ from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.drivers.xrt import card as reading
-from fpgaplugin.drivers.xrt import cures, functions, health, models, sensors
+from fpgaplugin.drivers.xrt import cures, debugging, functions, health, models, sensors
 from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
 
 if TYPE_CHECKING:
@@ -50,6 +50,9 @@ class Xrt(Driver):
     def readings(self, card: Card) -> Iterator[Sensor]:
         for port in card.ports:
             yield from sensors.of_chip(port.path, functions.management_of(port.path))
+
+    def debug_nodes(self, probe: Probe, card: Card) -> list[Node]:
+        return debugging.nodes(probe, card.path)
 
     def current_nodes(self, port: Port) -> tuple[Node, ...] | None:
         return reading.current_nodes(port)
