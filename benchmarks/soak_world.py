@@ -1,11 +1,8 @@
 """The random things that the soak does to a node, and what the kubelet should then see."""
 
-import time
-
-import grpc
-
 from fpgaplugin.files import write_atomically
 from fpgaplugin.sim import DRIVERS, NLB0, NLB3
+from tests.support.tenants import TROUBLES, Tenants
 from tests.support.uevents import inject
 
 NOTHING = "0" * 32
@@ -23,10 +20,7 @@ class World:
         self.node, self.kubelet, self.config, self.chance = node, kubelet, config, chance
         self.cards = {}  # PCI address by slot
         self.aliased = self.ignoring = False
-        #: The resource under which a pod has each port, and since when.
-        self.held = {}
-        self.violations = []
-        kubelet.on_list = self._check_list
+        self.tenants = Tenants(node, kubelet)
 
     async def reset(self):
         """Back to a full node of sound cards, with no pod and an empty config."""
@@ -34,8 +28,8 @@ class World:
             self.node.unplug(self.cards.pop(slot))
         for slot in range(len(SLOTS)):
             self._plug(slot, NLB0, ports=1)
-        self.kubelet.containers.clear()
-        self.held.clear()
+        self.tenants.recover()
+        self.tenants.release(*self.tenants.grants)
         self._configure(aliased=False, ignoring=False)
 
     def _plug(self, slot, function, ports):
@@ -78,42 +72,34 @@ class World:
         self._configure(aliased=self.chance.random() < 0.5, ignoring=self.chance.random() < 0.2)
 
     async def restart_the_kubelet(self):
-        await self.kubelet.restart()
+        await self.tenants.restart_the_kubelet(self.chance.choice([None, *TROUBLES]))
+
+    async def recover(self):
+        self.tenants.recover()
+
+    async def renumber(self):
+        """The pods' cards all go, and come back in another order."""
+        cards = [card for card in self.node.cards() if card.driver == "opae"]
+        for card in cards:
+            self.node.unplug(self.cards.pop(card.slot))
+        for card in self.chance.sample(cards, len(cards)):
+            self._plug(card.slot, card.functions[0], len(card.functions))
 
     async def flood(self):
         inject("/devices/virtual/net/veth0", "net", times=500)
 
     async def allocate(self):
         """Asks as a kubelet would, from its latest list, which may be out of date."""
-        listed = [
-            (resource, device)
-            for resource, devices in sorted(self.kubelet.view.items())
-            for device in devices
-            if device.startswith("intel-fpga-port")
-        ]
+        free = [each for each in self.tenants.free() if each[1].startswith("intel-fpga-port")]
         # Drawn in any case, so that the seed alone decides what is done to the node.
-        pick, release = self.chance.random(), self.chance.random() < 0.02
-        if not listed:
-            return
-        resource, device = listed[int(pick * len(listed))]
-        if device in self.held and release:
-            del self.held[device], self.kubelet.containers["default", device, "main"]
-        elif device not in self.held or self.held[device][0] != resource:
-            try:
-                await self.kubelet.allocate(resource, device)
-            except (grpc.aio.AioRpcError, ConnectionError):
-                return
-            if device in self.held:
-                self.violations.append(f"{device} granted as {resource}; {self.held[device]}")
-            self.kubelet.containers["default", device, "main"] = resource, [device]
-            self.held[device] = resource, time.monotonic()
+        pick, init = self.chance.random(), self.chance.random() < 0.3
+        if free and self.kubelet.pods.synced:
+            await self.tenants.admit(*free[int(pick * len(free))], init=init)
 
-    def _check_list(self, resource, listed):
-        for device in listed.devices:
-            name, since = self.held.get(device.id, (resource, 0))
-            # A list that was sent just before the Allocate may arrive just after it.
-            if name != resource and device.health == "Healthy" and time.monotonic() > since + 1:
-                self.violations.append(f"{device.id} is Healthy as {resource}, held as {name}")
+    async def release(self):
+        pick, held = self.chance.random(), [*self.tenants.grants]
+        if held:
+            self.tenants.release(held[int(pick * len(held))])
 
     def disagreements(self, *, at_rest=False):
         """How the kubelet's view differs from the truth. ``at_rest``: no hold may linger."""
@@ -140,9 +126,9 @@ class World:
         resource = ALIAS if self.aliased and function == NLB3 else f"intel.com/fpga-{function}"
         if card.driver == "xrt":
             resource = f"amd.com/{SHELL}-0"
-        if fault not in USABLE or self.held.get(port, (resource,))[0] != resource:
+        if fault not in USABLE:
             return found == [(resource, "Unhealthy")]
-        may_linger = card.driver == "opae" and not at_rest
+        may_be_held = card.driver == "opae" and not at_rest
         return found == [(resource, "Healthy")] or (
-            may_linger and found == [(resource, "Unhealthy")]
+            may_be_held and found == [(resource, "Unhealthy")]
         )

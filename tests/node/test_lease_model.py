@@ -43,7 +43,8 @@ class Kubelet:
         self.active, self.force_deleted = [], []
         #: The pods that it has yet to take up since it restarted. It forgets none until then.
         self.awaited = []
-        self.remembered, self.checkpoint = [], written(0)
+        self.remembered = []
+        self.write()
 
     def forget_ended(self):
         if not self.awaited:
@@ -89,7 +90,6 @@ class Node(RuleBasedStateMachine):
     def boot(self, checkpoint, cgroups, cdi):
         self.has_checkpoint, self.has_cgroups, self.cdi = checkpoint, cgroups, cdi
         self.clock, self.kubelet, self.uids = Clock(), Kubelet(), itertools.count()
-        self.kubelet.write()
         self.numbers, self.functions, self.mode = [*SLOTS], [NLB0] * len(SLOTS), "af"
         self.leases, self.answered = Leases(self.clock), False
         self.look()
@@ -118,6 +118,9 @@ class Node(RuleBasedStateMachine):
             if wanted.name not in taken
             and not running & self.leases.pods_in_the_way(wanted, self.reach)
         ]
+
+    def has_damage(self):
+        return any(lease.damaged for lease in self.leases)
 
     def lease_on(self, device):
         return Lease(
@@ -182,7 +185,7 @@ class Node(RuleBasedStateMachine):
     @rule(pick=PICKS, force=st.booleans())
     def delete(self, pick, force):
         pod = self.kubelet.active[pick % len(self.kubelet.active)]
-        if force and self.has_cgroups and self.has_checkpoint:
+        if force and self.has_cgroups and self.has_checkpoint and not self.has_damage():
             self.hear(0)  # nothing shows a pod that is force-deleted before the daemon has its UID
             self.kubelet.force_deleted.append(pod)
         self.kubelet.active.remove(pod)
@@ -222,16 +225,15 @@ class Node(RuleBasedStateMachine):
 
     @rule(records=st.sampled_from(["whole", "damaged", "lost"]), cdi=st.booleans())
     def restart_the_daemon(self, records, cdi):
-        stored = [x for x in self.leases if x.ports or x.damaged]
         # The records are all that shows a force-deleted pod, or a grant that no checkpoint has.
-        if records == "lost" and self.has_checkpoint and not self.kubelet.force_deleted:
-            stored = []
-        spoil = records == "damaged" and self.has_checkpoint and not self.kubelet.force_deleted
+        if self.kubelet.force_deleted or not self.has_checkpoint:
+            records = "whole"
         stored = [
             Lease(key=x.key, name=None, damaged=True)
-            if spoil or x.damaged
+            if records == "damaged" or x.damaged
             else evolve(x, waiting=None)
-            for x in stored
+            for x in self.leases
+            if records != "lost" and (x.ports or x.damaged)
         ]
         ended = self.leases.ended if stored else frozenset()
         self.leases, self.answered, self.cdi = Leases(self.clock), False, cdi
@@ -240,9 +242,9 @@ class Node(RuleBasedStateMachine):
 
     @invariant()
     def no_port_could_go_to_a_second_pod(self):
-        for pod in (*self.kubelet.active, *self.kubelet.force_deleted):
-            for wanted in self.grantable():
-                assert not wanted.ports & pod.reaches(self.cards), (pod, wanted, [*self.leases])
+        pods = *self.kubelet.active, *self.kubelet.force_deleted
+        for pod, wanted in itertools.product(pods, self.grantable()):
+            assert not wanted.ports & pod.reaches(self.cards), (pod, wanted, [*self.leases])
 
     def teardown(self):
         if not hasattr(self, "kubelet"):
