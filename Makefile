@@ -26,6 +26,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q fpgaplugin
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 	$(BIN)/python -m benchmarks.closest
+	$(BIN)/python -m benchmarks.release
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
