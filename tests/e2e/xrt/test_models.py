@@ -34,7 +34,8 @@ def test_a_snapshot_replays_as_the_live_node_reads(root):
         return devices, [finding for finding in findings if finding["subject"] != "node"]
 
     snapshot = Path(os.environ.get("XRT_SNAPSHOTS", root), "xrt-every-model.txt")
-    assert cli("snapshot", snapshot).exit_code == 0
+    taken = cli("snapshot", snapshot)
+    assert taken.exit_code == 0, taken.output
     devices, findings = seen()
 
     assert_diagnosed(devices, findings)
