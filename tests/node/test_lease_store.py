@@ -152,6 +152,7 @@ def test_a_folder_that_cannot_be_listed_may_hide_any_lease(root):
 
     store, (hidden,) = opened(root)
     assert (hidden.name, hidden.damaged) == (None, True)
+    assert "cannot list" in store.problems[hidden.key]
     store.save([], NONE)
     assert ["cannot list" in problem for problem in store.problems.values()] == [True, True]
 

@@ -22,6 +22,7 @@ from tests.support.leases import (
     said_at,
     written,
 )
+from tests.support.names import AF3
 
 NEXT = Holder("default", "next", "main")
 IN_USE = {PORT0: {TENANT}}
@@ -167,6 +168,13 @@ def test_two_pods_under_one_name_each_keep_their_own_lease(leases, hear):
     assert (old.holders, new.holders) == ({TENANT}, {NEXT})
 
 
+def test_one_lease_has_all_the_pods_that_share_its_name(leases, hear):
+    hear(naming=IN_USE)
+
+    assert [x.holders for x in hear(naming={PORT0: {TENANT, NEXT}})] == [{TENANT, NEXT}]
+    assert leases.is_confirmed(leases.named(PORT0))
+
+
 def test_a_pod_that_takes_the_name_of_the_one_before_has_the_later_lease(leases, hear):
     leases.begin(lease(holders={TENANT}))
     leases.begin(lease(ports={B}))
@@ -210,12 +218,40 @@ def test_an_entry_whose_lease_has_ended_begins_no_other(clock, leases, hear):
     assert not leases.ended
 
 
-def test_ending_one_device_of_a_pod_leaves_its_others(leases, hear):
-    recorded = written(1, entry(), entry(PORT1), entry(Name("other.com/x", "dfl-port.0")))
-    first, *others = hear(checkpoint=recorded)
-    leases.end(first)
+def test_ending_some_devices_of_a_pod_leaves_its_others(leases, hear):
+    names = PORT0, Name(AF3, "dfl-port.2"), PORT1, Name(AF3, "dfl-port.0")
+    recorded = written(1, *map(entry, names))
+    first, second, *others = hear(checkpoint=recorded)
+    leases.end(first), leases.end(second)
 
     assert hear(checkpoint=recorded) == others
+
+
+def test_the_checkpoint_is_read_while_the_kubelet_does_not_answer(hear):
+    hear(None, checkpoint=written(1, entry()))
+
+    found = hear(None, checkpoint=written(2, entry(), entry(PORT1, "other")))
+    assert [(x.name, x.waiting) for x in found] == [(PORT0, Wait.SILENT), (PORT1, Wait.SILENT)]
+
+
+def test_a_blank_kubelets_checkpoint_ends_the_leases_that_it_lacks(leases, hear):
+    leases.begin(lease(PORT1)), leases.begin(lease())
+    kept = leases.begin(lease(ports={B}))
+    blank = {"kubelet": "second", "synced": False, "checkpoint": written(1, entry(ports={B}))}
+
+    assert [x.key for x in hear([], **blank, times=2)] == [kept.key]
+
+
+def test_a_pod_that_the_kubelet_goes_on_recording_keeps_its_lease(hear):
+    hear(naming=IN_USE), hear(checkpoint=written(1, entry()))
+
+    assert [x.holders for x in hear(checkpoint=written(2, entry()), times=3)] == [{TENANT}]
+
+
+def test_with_no_checkpoint_a_blank_kubelet_ends_nothing(hear):
+    hear(naming=IN_USE)
+
+    assert hear([], kubelet="second", synced=False, times=3)
 
 
 def test_a_lease_that_was_ended_by_mistake_comes_back_on_its_own_card(leases, hear):
@@ -250,6 +286,8 @@ PATH = {"binding": Binding.PATH, "nodes": {"n0"}}
         ({}, [{"ports": {A, B}, "kin": {"x"}}], {}),
         (PATH, [{**by_path("n0", "n1"), "kin": {"x"}}], PATH),
         ({}, [{}], {}),
+        ({}, [{"kin": {"x"}}], {}),
+        (PATH, [{**by_path("n0"), "kin": {"x"}}], PATH),
         (PATH, [{"ports": {A, B}, "kin": {"x"}}], {"ports": {A, B}, "kin": {"x"}}),
         ({}, [{**by_path("n0", "n1"), "kin": {"x"}}], {**by_path("n0", "n1"), "kin": {"x"}}),
     ],
@@ -273,6 +311,13 @@ def test_a_damaged_record_is_recognised_by_its_key(leases, hear, evidence):
 
     found = [(x.name, x.damaged, x.superseded) for x in hear(**evidence)]
     assert found == [(PORT0, True, False), (PORT0, True, True)]
+
+
+def test_a_damaged_record_of_the_first_release_is_recognised_too(leases, hear):
+    key = "7f7637ac8ba9e78cf383ea875ea64da3"  # from testdata/release-0.1.0
+    leases.restore([evolve(damaged(), key=key)], frozenset())
+
+    assert [(x.key, x.name) for x in hear(naming=IN_USE)] == [(key, PORT0)]
 
 
 def test_a_damaged_record_of_no_pod_ends_only_on_a_kubelets_word(leases, hear):
@@ -380,3 +425,10 @@ def test_a_stored_lease_that_names_no_claim_becomes_the_claims_own(leases):
 
     assert [(x.key, x.name, x.prepared) for x in leases] == [("k", CLAIMED_PORT, True)]
     assert leases.named(evolve(CLAIMED_PORT, claim="")) is None
+
+
+def test_a_name_never_means_a_superseded_lease(leases):
+    current, earlier = lease(key="a", ports={B}), lease(key="b", superseded=True)
+    leases.restore([current, earlier], frozenset())
+
+    assert leases.named(PORT0) == current

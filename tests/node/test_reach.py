@@ -7,7 +7,7 @@ from fpgaplugin.cache import Fault, Reason
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.hardware import Node
 from fpgaplugin.node.lease import Binding, Holder, Name, Scheduler, Wait
-from fpgaplugin.node.reach import Reach, holds_of, is_blind
+from fpgaplugin.node.reach import Reach, is_blind
 from tests.support.leases import (
     PORT0,
     PORT1,
@@ -178,7 +178,20 @@ def test_claims_and_the_device_plugin_keep_each_other_off():
     assert kept_back(leases, IN_ORDER, claims=True) == {B: HELD}
 
 
-def test_a_hold_says_what_it_waits_for_and_does_not_name_the_tenant():
-    (hold,) = holds_of(lease(holders={TENANT}, waiting=Wait.SILENT), Scheduler.KUBELET)
+@pytest.mark.parametrize(
+    ("fields", "beginning", "end"),
+    [
+        ({}, "a pod has it as dfl-port.0 of", AF0),
+        ({"waiting": Wait.SILENT}, "a pod has it", Wait.SILENT),
+        ({"scheduler": Scheduler.NOMAD}, "a Nomad task has it", "once it has ended"),
+        (PATH, "/dev/dfl-port.0 was another card's", "; delete that pod"),
+        ({**PATH, "waiting": Wait.SILENT}, "/dev/dfl-port.0 was", Wait.SILENT),
+    ],
+)
+def test_a_device_says_what_it_waits_for_and_does_not_name_the_tenant(fields, beginning, end):
+    devices = offer_under([lease(holders={TENANT}, **fields)], SWAPPED).devices()
 
-    assert (hold.holder, hold.until) == ("a pod", Wait.SILENT)
+    (detail,) = (device.fault.detail for device in devices if device.fault)
+    assert detail.startswith(beginning)
+    assert detail.endswith(end)
+    assert TENANT.pod not in detail
