@@ -65,6 +65,8 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
 def _words(card: Card) -> set[str]:
     nodes = {node.name.rpartition("/")[2] for part in card.parts for node in part.nodes}
     functions = *card.spare_functions, *card.lent_functions
+    if card.group and card.pci:  # what is bound beside it can complete it, or spoil its IOMMU group
+        functions += tuple(f"{card.pci.address[:-1]}{number}" for number in range(8))
     cable = [_ANY_CABLE] if card.cable else []
     return {card.id, *(part.name for part in card.parts), *nodes, *functions, *cable}
 

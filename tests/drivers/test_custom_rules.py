@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from types import SimpleNamespace
 
@@ -157,6 +158,12 @@ async def test_a_card_that_loses_a_function_is_withheld_until_it_is_back(root):
 def test_two_cards_in_one_iommu_group_are_withheld(root):
     vfio(root, A0, 7), vfio(root, A1, 8), vfio(root, B0, 8)
     assert grants(root, "driver: vfio-pci, one-card: true") == {A0: "conflict", B0: "conflict"}
+
+
+def test_a_host_driver_in_the_group_is_seen_without_sys_kernel(root):
+    vfio(root, A0, 7), card(root, B0, driver="nvme", group=7)
+    shutil.rmtree(root / "sys/kernel")
+    assert grants(root, "driver: vfio-pci") == {A0: "conflict"}
 
 
 def with_iommufd(root, address, number):

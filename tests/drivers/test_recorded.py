@@ -12,6 +12,7 @@ TREES = Path(__file__).parents[2] / "testdata/sysfs"
 U55C = {
     "amd.com/xilinx_u55c_gen3x16_xdma_base_3-0": {"0000:13:00.1": None, "0000:22:00.1": "firewall"}
 }
+V80 = {None: {"0000:12:00.0": "management-only", "0000:13:00.0": "bad-state"}}
 
 
 def ports(*reasons):
@@ -52,6 +53,7 @@ EXPECTED = {
     "dfl-port-only": (ports(None), {None: {"0000:01:00.0": "no-region"}}),
     "synthetic-d5005": ({AF3: {"dfl-port.0": None}}, regions(None)),
     "synthetic-n6001": ({None: {"dfl-port.0": "no-vfio"}}, regions(None)),
+    "synthetic-v80": (V80, V80),
     "synthetic-mixed": (
         U55C | {AF0: {"intel-fpga-port.0": None}},
         U55C | {REGION: {"intel-fpga-fme.0": None}},

@@ -78,3 +78,11 @@ async def test_a_pair_outlasts_the_shell_and_the_daemon(root, serve, cli):
     }
     assert "XFL0 at usb 1-1 (memory)" in cli("list", *flags).stdout
     assert "no USB cable has the serial number 'XFL1'" in cli("doctor", *flags).stdout
+
+
+def test_doctor_notes_a_stated_cable_that_is_in_no_grant(root, cli):
+    two_cards(root)
+    write(root, {"config.yaml": "cables: [{card: '3b:00.0', serial: XFL0}]"})
+    config = f"--config={root}/config.yaml"
+    assert "turn --jtag on" in cli("doctor", config).stdout
+    assert "in no grant" not in cli("doctor", config, "--jtag").stdout

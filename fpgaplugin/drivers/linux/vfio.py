@@ -25,9 +25,16 @@ def is_driver(name: str | None) -> bool:
     return bool(name and _DRIVER.fullmatch(name))
 
 
-def _foreign_member(function: str) -> Fault | None:
+def _members(probe: Probe, function: str, group: str) -> list[str]:
+    """The chart's pod does not see /sys/kernel, where a group lists them."""
+    listed = sysfs.matching(f"{function}/iommu_group/devices", sysfs.PCI_ADDRESS)
+    bus = f"{probe.discovery.sysfs_root}/bus/pci/devices"
+    return listed or [f for f in sysfs.matching(bus, sysfs.PCI_ADDRESS) if group_of(f) == group]
+
+
+def _foreign_member(members: list[str]) -> Fault | None:
     """An IOMMU group cannot be opened while the host drives any function in it."""
-    for member in sysfs.matching(f"{function}/iommu_group/devices", sysfs.PCI_ADDRESS):
+    for member in members:
         driver = sysfs.link_name(f"{member}/driver")
         if driver not in _HARMLESS_DRIVERS and not is_driver(driver):
             detail = f"{os.path.basename(member)} is in its IOMMU group, and is bound to {driver}"
@@ -80,5 +87,6 @@ def read_port(probe: Probe, port: Port) -> tuple[Port, str | None]:
         cure = "turn the IOMMU on, in the BIOS and on the kernel's command line"
         fault = Fault(Reason.NO_NODE, f"{port.name} has no IOMMU group", cure=cure)
         return evolve(port, fault=fault), None
-    conflict = probe.watch_for(lambda: _foreign_member(port.path))
+    members = _members(probe, port.path, group)
+    conflict = probe.watch_for(lambda: _foreign_member(members))
     return evolve(port, nodes=_nodes(probe, port.path, group), fault=conflict), group

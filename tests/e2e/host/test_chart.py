@@ -116,7 +116,7 @@ def test_a_null_value_is_refused_by_name_or_turns_nothing_on():
 def test_the_manuals_config_examples_survive_helm():
     pages = "".join(path.read_text() for path in (DEPLOY.parent / "docs").glob("*.md"))
     examples = re.findall(
-        r"^```yaml\n(custom-cards|aliases|links|match)(.*?)^```", pages, re.M | re.S
+        r"^```yaml\n(custom-cards|cables|aliases|links|match)(.*?)^```", pages, re.M | re.S
     )
     assert len(examples) >= 4
     for text in map("".join, examples):
@@ -125,6 +125,11 @@ def test_the_manuals_config_examples_survive_helm():
         file = one("ConfigMap", filter(None, rendered))["data"]["config.yaml"]
         sources = Sources({"config": "config.yaml"})
         assert sources.combine(file.encode()) == sources.combine(text.encode())
+
+
+def test_cables_are_granted_only_when_asked_for():
+    assert "FPGAPLUGIN_JTAG" not in variables(objects())
+    assert variables(objects(jtag=True))["FPGAPLUGIN_JTAG"] == "true"
 
 
 def test_the_nodes_annotation_counts_only_when_asked_for():
