@@ -22,19 +22,19 @@ def _drivers():
     cards.load_drivers()
 
 
+@asynccontextmanager
+async def running(*more_flags):
+    with tempfile.TemporaryDirectory(prefix="fp-") as folder:
+        flags = [*Plugin.flags(root := Path(folder)), *more_flags]
+        async with (
+            StandInKubelet.running(root) as kubelet,
+            DaemonProcess.running(THIS_NODE, kubelet.plugin_dir, flags) as daemon,
+        ):
+            await daemon.logged("serving metrics", PATIENCE)
+            yield Plugin(root, kubelet, daemon)
+
+
 @pytest.fixture(scope="session")
 def serving():
     """``async with serving() as plugin`` runs the real daemon and a stand-in kubelet."""
-
-    @asynccontextmanager
-    async def running():
-        with tempfile.TemporaryDirectory(prefix="fp-") as folder:
-            flags = Plugin.flags(root := Path(folder))
-            async with (
-                StandInKubelet.running(root) as kubelet,
-                DaemonProcess.running(THIS_NODE, kubelet.plugin_dir, flags) as daemon,
-            ):
-                await daemon.logged("serving metrics", PATIENCE)
-                yield Plugin(root, kubelet, daemon)
-
     return running
