@@ -267,8 +267,9 @@ async def test_a_hung_card_that_leaves_is_no_longer_waited_for(root, node):
     (node.sysfs / "class/fpga/intel-fpga-dev.0").unlink()
     reader.hint([], arrival=True)
 
-    await eventually(lambda: (reader.advance(), reader.next_due)[1] == math.inf)
-    assert reader.settled
+    # Nothing is due while another read has yet to start, so that alone would be too early.
+    await eventually(lambda: (reader.advance(), reader.settled)[1])
+    assert reader.next_due == math.inf
     reader.close()
     node.heal("intel-fpga-port.0")
 
