@@ -297,6 +297,13 @@ class Card:
         )
         return tuple(dict.fromkeys((self.id, *own, *self.functions)))
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All by which an operator can mean the whole card."""
+        parts = (part.name for part in self.parts)
+        others = *self.spare_functions, *self.lent_functions, *filter(None, [self.serial])
+        return (*self.addresses, *others, *parts, *(port.key for port in self.ports))
+
 
 @frozen
 class Reading:

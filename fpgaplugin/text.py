@@ -34,3 +34,8 @@ def matches(pattern: str, terms: Iterable[str | None]) -> bool:
     if _HYPHENATED_ID.fullmatch(pattern):
         spellings.add(pattern.replace("-", ""))
     return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)
+
+
+def spellings(names: Iterable[str | None]) -> list[str]:
+    """Each name, and for a PCI address its form without the domain too."""
+    return [spelt for name in names if name for spelt in (name, name.partition(":")[2]) if spelt]

@@ -26,6 +26,8 @@ def _tell(device: Device) -> None:
 
 async def keep_journal(cache: DeviceCache) -> None:
     if not cache.snapshot.inventory:
+        await cache.settle()
+    if not cache.snapshot.inventory:
         log.info("no FPGA under %s yet", cache.discovery.sysfs_root)
     before: dict[tuple[str, str], Device] = {}
     unmatched: list[str] = []

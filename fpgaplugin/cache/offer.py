@@ -146,6 +146,16 @@ def cordon_on(card: Card, cordons: Mapping[str, str]) -> Fault | None:
     return None
 
 
+def _perhaps_cordoned(inventory: Inventory, cordons: Mapping[str, str]) -> Fault | None:
+    """The fault of a card that cannot tell its serial, while a cordoned card is unaccounted for."""
+    present = {name for card in inventory.values() for name in card.names}
+    if serial := next((name for name in cordons if ":" not in name and name not in present), None):
+        detail = f"its serial number cannot be read, and may be that of {serial}, which is cordoned"
+        cure = f"if that card has gone for good, run `fpgaplugin forget {serial}`"
+        return Fault(Reason.UNVERIFIED, detail, cure=cure)
+    return None
+
+
 def unproven_ports(
     before: Inventory, after: Inventory, unproven: Mapping[str, Fault]
 ) -> Mapping[str, Fault]:
@@ -174,6 +184,8 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
             fault = Fault(Reason.CONFLICT, f"more than one card claims the name {device.id}")
         if fault is None and restrictions.holds:
             fault = claims.objection_to(device, policy)
+        if fault is None and card.serial_unread and restrictions.cordons:
+            fault = _perhaps_cordoned(inventory, restrictions.cordons)
         fault = fault or restrictions.embargo
         # A cordon outranks any fault, since a card being worked on should page nobody.
         if cordon := restrictions.cordons and cordon_on(card, restrictions.cordons):
@@ -188,8 +200,9 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
 
 
 def unmatched_patterns(inventory: Inventory, policy: Policy) -> list[str]:
-    """The ``match`` and ``ignore`` patterns that pick no device, which are most likely typos."""
-    patterns = [*policy.match, *policy.ignore]
+    """The patterns, an alias's too, that pick no device. They are most likely typos."""
+    pools = (pattern for alias in policy.aliases for pattern in alias.match)
+    patterns = [*dict.fromkeys([*policy.match, *policy.ignore, *pools])]
     if not patterns:
         return []
     terms = [

@@ -52,6 +52,8 @@ class _Entry:
     hung: bool = False
     #: The rules by which it was last read.
     discovery: Discovery | None = None
+    #: The names of everything in its group, where a rule could go by them.
+    mates: frozenset[str] = frozenset()
 
 
 def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look | None:
@@ -59,6 +61,7 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
     if earlier and not earlier.changed():
         return None
     probe = Probe(discovery, entry.memory)
+    probe.mates = entry.mates
     return _Look(drivers.read(probe, entry.folder, entry.name), probe)
 
 
@@ -255,11 +258,19 @@ class Scanner:
 
     def _unsure(self, entry: _Entry, probe: Probe) -> set[str]:
         """A hot sensor that has gone has not cooled, unless new rules are why it is not read."""
-        before = self._tracker.card(entry)
-        fault = before.fault if before and probe.discovery == entry.discovery else None
-        if fault and fault.reason is Reason.OVERHEATED and fault.evidence:
-            return probe.not_ruled_out | ({fault.evidence} - probe.thermometers)
-        return probe.not_ruled_out
+        same_rules = probe.discovery == entry.discovery
+        earlier = self._tracker.evidence(entry) if same_rules else set()
+        return probe.not_ruled_out | (earlier - probe.thermometers)
+
+    def _introduce(self, group: str) -> None:
+        """A sensors rule that names one chip of a card is for them all, so they are read again."""
+        listed = (entry for entries in self._entries.values() for entry in entries.values())
+        members = {e: c for e in listed if (c := self._tracker.card(e)) and c.group == group}
+        names = frozenset(name for card in members.values() for name in card.names)
+        for entry in members:
+            if entry.mates != names:
+                entry.mates, entry.seen = names, False
+                self._dirty.setdefault(entry, time.monotonic())
 
     def _finish(self, entry: _Entry, read: Read[_Look | None]) -> bool:
         entry.reading, was_hung, entry.hung = False, entry.hung, False
@@ -285,6 +296,8 @@ class Scanner:
         self._index(entry, frozenset({entry.name, *(_words(card) if card else ())}))
         changed = self._tracker.observe(entry, card, self._unsure(entry, read.result.probe))
         entry.discovery = read.result.probe.discovery
+        if card and card.group and any(rule.cards for rule in self.discovery.sensors):
+            self._introduce(card.group)
         judged = self._tracker.card(entry)
         if judged and any(p.fault and p.fault.reason is Reason.PROGRAMMING for p in judged.ports):
             self._busy[entry] = time.monotonic() + _BUSY_RETRY

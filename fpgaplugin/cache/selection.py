@@ -8,7 +8,7 @@ from fpgaplugin.cache import naming
 from fpgaplugin.cache.devices import Device, ports_of, uncurated
 from fpgaplugin.cache.policy import Alias, Policy, matches
 from fpgaplugin.hardware import Card, Fault, Reason
-from fpgaplugin.text import quoted
+from fpgaplugin.text import quoted, spellings
 
 # The patterns that could be meant for each of these, as opposed to for an address or a name.
 _SERIAL = re.compile(r"[0-9a-z*?\[\]!]{1,31}")
@@ -32,6 +32,10 @@ def selection_terms(card: Card, device: Device) -> list[str | None]:
     own = {card.id, *(port.pci.address for port in ports if port.pci)}
     addresses = [address for address in card.addresses if address in own or address not in theirs]
     addresses += filter(None, [card.parent])
+    if len(ports) == len(card.ports):
+        addresses += (*card.spare_functions, *card.lent_functions)
+    # A function under VFIO is reached through its card's slot.
+    slots = [port for port in card.ports if port.opaque and any(p.place for p in ports)]
     return [
         device.id,
         device.key,
@@ -41,9 +45,8 @@ def selection_terms(card: Card, device: Device) -> list[str | None]:
         device.shell,
         device.interface_id,
         card.region.name if card.region else None,
-        *addresses,
-        *(address.partition(":")[2] for address in addresses),
-        *(port.name for port in ports),
+        *spellings(addresses),
+        *(port.name for port in (*ports, *slots)),
         *(port.function_id for port in ports),
     ]
 

@@ -16,6 +16,10 @@ from fpgaplugin.hardware import Card, Fault, Kind, Port, Reason, Region
 #: In seconds. A board with a processor can take a minute over a reset, and XRT warns after two.
 STUCK_AFTER = {Reason.PROGRAMMING: 30.0, Reason.RESETTING: 120.0}
 _RESET_FAILED = "drain the card, then reboot the node, and power-cycle it if that is not enough"
+_SILENT_SENSOR = (
+    "it returns once that sensor reads cool; if the sensor is broken and you know the card to be "
+    "cool, exclude the sensor with a sensors rule"
+)
 
 
 def _stuck(busy: Fault) -> Fault:
@@ -108,6 +112,19 @@ class _Memory:
     card: Card
     #: By the part's name; the card's own is under None.
     conditions: dict[str | None, _Condition] = field(factory=dict)
+    #: The faults whose evidence has not been seen to go, which other faults may hide for a time.
+    unrefuted: dict[str, Fault] = field(factory=dict)
+
+    def with_unrefuted(self, card: Card, unsure: Collection[str]) -> Card:
+        if card.fault is None:
+            self.unrefuted = {e: fault for e, fault in self.unrefuted.items() if e in unsure}
+        elif card.fault.evidence:
+            self.unrefuted[card.fault.evidence] = card.fault
+        if card.fault or not self.unrefuted:
+            return card
+        fault = next(iter(self.unrefuted.values()))
+        detail = f"{fault.detail}, and has not been believed since"
+        return evolve(card, fault=evolve(fault, detail=detail, cure=_SILENT_SENSOR))
 
 
 class Tracker:
@@ -131,6 +148,10 @@ class Tracker:
     def card(self, key: Hashable) -> Card | None:
         return self._judged.get(key)
 
+    def evidence(self, key: Hashable) -> set[str]:
+        """Of the faults that this card has had, and has not been seen to be rid of."""
+        return set(self._memories[key].unrefuted) if key in self._memories else set()
+
     def observe(self, key: Hashable, card: Card | None, unsure: Collection[str] = ()) -> bool:
         """Take in a read, None if there is no card any more. Return whether anything changed.
 
@@ -142,10 +163,10 @@ class Tracker:
             return self._judged.pop(key, None) is not None
         memory = self._memories.get(key)
         if memory is None or memory.card.id != card.id:
-            self._memories[key] = _Memory(card)
+            memory = self._memories[key] = _Memory(card)
+            memory.with_unrefuted(card, unsure)
         else:
-            if card.fault is None and memory.card.fault and memory.card.fault.evidence in unsure:
-                card = evolve(card, fault=memory.card.fault)
+            card = memory.with_unrefuted(card, unsure)
             card = _recall(card, memory.card)
             # Only the offer can object to such a name, since an alias may stand in for it.
             if _is_misnamed(memory.card) and not _is_misnamed(card):

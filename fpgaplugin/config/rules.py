@@ -85,9 +85,10 @@ def links(given: Value) -> tuple[tuple[str, str], ...]:
         items = [given]  # one link, without the list around it
     found = []
     for item in items:
-        ends = item.parse_each(values.pci_address)
-        if len(ends) != 2 or ends[0][:-1] == ends[1][:-1]:  # the last digit is the function
-            raise item.error("a link is a pair of PCI addresses, of two different cards")
+        ends = item.parse_each(values.address_or_serial)
+        # What follows an address's dot is the function.
+        if len(ends) != 2 or ends[0].partition(".")[0] == ends[1].partition(".")[0]:
+            raise item.error("a link is a pair of PCI addresses or serials, of two different cards")
         found.append((ends[0], ends[1]))
     return tuple(found)
 

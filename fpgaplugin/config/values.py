@@ -124,6 +124,11 @@ def pci_address(text: str) -> str:
     return f"{found[1] or '0000'}:{found[2]}"
 
 
+def address_or_serial(text: str) -> str:
+    """A serial is told from a mistyped address by being eight or more letters and digits."""
+    return text.upper() if re.fullmatch("[0-9A-Za-z]{8,}", text) else pci_address(text)
+
+
 def id_pattern(text: str) -> str:
     """A function or interface ID, or a glob over one."""
     if not re.search(r"[*?\[]", text) and parse_id(text) is None:

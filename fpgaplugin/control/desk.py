@@ -100,17 +100,21 @@ class Desk:
         if len(reason) > REASON_LIMIT:
             raise ConfigError(f"--reason: longer than the limit of {REASON_LIMIT} characters")
         keeper, status, card_id = await self._open(card)
-        state, inventory = status.state, status.inventory
-        # A cordon under this ID may be that of a card which was moved away, and keeps its names.
-        identity = state.identity_of(card_id, inventory)
-        if earlier := state.cordons.get(card_id):
-            identity = Identity(
-                tuple(dict.fromkeys(identity.addresses + earlier.identity.addresses)),
-                earlier.identity.serial or identity.serial,
-            )
-        if reason or not state.cordons_on(card_id, inventory):
+        cordons = status.state.cordons
+        identity = status.state.identity_of(card_id, status.inventory)
+        earlier = cordons.get(card_id)
+
+        def cordon(store: CardStore) -> None:
+            # The record under this ID may be that of the card which used to be in this slot.
+            if earlier and (serial := earlier.identity.serial) and serial != identity.serial:
+                store.cordon(serial, earlier.reason, Identity((), serial))
+            store.cordon(card_id, reason, identity)
+
+        if reason or not any(each.identity.covers(identity) for each in cordons.values()):
+            if not reason and earlier and earlier.identity.serial in (None, identity.serial):
+                reason = earlier.reason
             try:
-                await keeper.change(lambda store: store.cordon(card_id, reason, identity))
+                await keeper.change(cordon)
             except StateError as error:
                 raise Refusal(f"the cordon of {card_id} was NOT stored: {error}") from None
         return card_id

@@ -85,7 +85,7 @@ def read(probe: Probe, folder: str, entry: str) -> Card | None:
         return None
     for driver in FOLDERS[folder]:
         if card := driver.read(probe, path):
-            card = sensors.with_rules(_named(card), probe.discovery.sensors)
+            card = sensors.with_rules(_named(card), probe.discovery.sensors, probe.mates)
             card = vfio.with_warning(card)
             if probe.discovery.jtag:
                 card = cables.claim(probe, card, driver.debug_nodes(probe, card))

@@ -52,6 +52,8 @@ class Probe:
         self.discovery = discovery
         #: The driver's own, kept from one look to the next for as long as the entry is listed.
         self.memory = {} if memory is None else memory
+        #: The names of the other functions in the card's group, as far as they are known.
+        self.mates: frozenset[str] = frozenset()
         #: The ``evidence`` of faults that the card may have, since it could not be believed.
         self.not_ruled_out: set[str] = set()
         #: The ``evidence`` of each temperature that the card has now, judged or not.

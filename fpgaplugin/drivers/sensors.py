@@ -17,7 +17,7 @@ from attrs import evolve, field, frozen
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Probe
 from fpgaplugin.hardware import Card, Fault, Quantity, Reading, Reason, SensorRule, SetAside
-from fpgaplugin.text import matches
+from fpgaplugin.text import matches, spellings
 
 #: In °C, for a die that gives no believable limit. FPGAs are rated to this junction temperature.
 DIE_LIMIT = 100.0
@@ -80,10 +80,12 @@ class Sensor:
         return self.quantity is Quantity.TEMPERATURE and (self.on_die or named)
 
 
-def with_rules(card: Card, rules: Iterable[SensorRule]) -> Card:
-    """Give a card the rules that are for it, so that whoever reads its sensors goes by them."""
-    addresses = [*card.addresses, *(address.partition(":")[2] for address in card.addresses)]
-    terms = [*addresses, card.model, card.serial, card.shell, *(part.name for part in card.parts)]
+def with_rules(card: Card, rules: Iterable[SensorRule], mates: Iterable[str] = ()) -> Card:
+    """Give a card the rules that are for it, so that whoever reads its sensors goes by them.
+
+    ``mates`` are the names of the rest of its group, with which it will be joined.
+    """
+    terms = [*spellings([*card.names, *mates]), card.model, card.shell]
     its = tuple(r for r in rules if not r.cards or any(matches(p, terms) for p in r.cards))
     return evolve(card, sensor_rules=its) if its else card
 
@@ -132,8 +134,9 @@ class _Limits:
                 limits.doubted[name] = bound, why
             else:
                 limits.believed[name] = bound
+        # One of the two is wrong, and to keep the lower is to withhold early rather than late.
         if limits.believed.get("crit", math.inf) < limits.believed.get("max", -math.inf):
-            limits.doubted["crit"] = limits.believed.pop("crit"), "it is below the warning level"
+            limits.doubted["max"] = limits.believed.pop("max"), "it is above the critical limit"
         return limits
 
     def critical(self, is_die: bool) -> float | None:
@@ -141,9 +144,6 @@ class _Limits:
         if "crit" in self.believed:
             return self.believed["crit"]
         others = [self.believed.get("emergency"), DIE_LIMIT if is_die else None]
-        # If the two were swapped, this is the true one. If not, it has been passed by then too.
-        if "crit" in self.doubted and self.doubted["crit"][0] >= _LOWEST_LIMIT:
-            others.append(max(self.doubted["crit"][0], self.believed.get("max", math.inf)))
         return min((b for b in others if b is not None and b <= _HIGHEST_LIMIT), default=None)
 
 

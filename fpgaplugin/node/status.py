@@ -1,6 +1,6 @@
 """All that the node knows at one time: what ``list``, ``doctor`` and the metrics show."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from attrs import field, frozen
 
@@ -12,19 +12,13 @@ from fpgaplugin.config import ConfigError
 from fpgaplugin.drivers.linux.sysfs import natural
 from fpgaplugin.node.lease import Holder, Lease
 from fpgaplugin.state.cards import CardState
-from fpgaplugin.text import quoted
+from fpgaplugin.text import quoted, spellings
 
 
-def _spellings(names: Iterable[str | None]) -> list[str]:
-    """With and without a PCI address's domain."""
-    return [spelt for name in names if name for spelt in (name, name.partition(":")[2])]
-
-
-def _names_of(card: Card) -> list[str | None]:
+def _names_of(card: Card) -> list[str]:
     keys = [card.id, *(port.key for port in card.ports)]
     nodes = [node.name for part in card.parts for node in part.nodes if not node.shared]
-    parts = [part.name for part in card.parts]
-    return [*card.addresses, card.serial, *parts, *keys, *map(claimed_name, keys), *nodes]
+    return spellings([*card.names, *map(claimed_name, keys), *nodes])
 
 
 @frozen(kw_only=True)
@@ -76,20 +70,29 @@ class Status:
 
     def find_card(self, name: str) -> str:
         """The ID of the card, present or not, that answers to this name. Raises ConfigError."""
-        terms = {card.id: _spellings(_names_of(card)) for card in self.inventory.values()}
-        # What was stored may know a card by names that it cannot give at the moment.
-        for key, identity in self.state.identities():
-            owners = [card.id for card in self.inventory.values() if identity.fits(card)]
-            known = (other for other, its in self.state.identities() if its.meets(identity))
-            for owner in owners or [next(known, key)]:
-                terms.setdefault(owner, []).extend(_spellings(identity.names))
         wanted = name.strip().removeprefix("/dev/")
-        found = [card for card in terms if matches(wanted, terms[card])]
-        if exact := [card for card in found if wanted.lower() in _spellings([card])]:
-            found = exact
+        live = {card.id: _names_of(card) for card in self.inventory.values()}
+        stored = self._stored_names()
+        # A card's own ID comes first, since it can also be the name of a part of another.
+        for terms in ({card: spellings([card]) for card in live}, live, stored):
+            if found := [card for card in terms if matches(wanted, terms[card])]:
+                break
         if len(found) == 1:
             return found[0]
         problem = "names more than one card" if found else "is not a card of this node"
         raise ConfigError(
-            f"{quoted(name)} {problem}; choose from: {', '.join(found or terms) or 'none'}"
+            f"{quoted(name)} {problem}; choose from: {', '.join(found or live | stored) or 'none'}"
         )
+
+    def _stored_names(self) -> dict[str, list[str]]:
+        """The names of cards that have gone, and those that a card cannot give at the moment."""
+        terms: dict[str, list[str]] = {}
+        for key, identity in self.state.identities():
+            owners = [card.id for card in self.inventory.values() if identity.is_of(card)]
+            if not owners:  # another card may have its address by now
+                alike = (other for other, its in self.state.identities() if its.meets(identity))
+                first = next(alike, key)
+                owners = [identity.serial or first if first in self.inventory else first]
+            for owner in owners:
+                terms.setdefault(owner, []).extend(spellings(identity.names))
+        return terms

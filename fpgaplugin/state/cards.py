@@ -35,6 +35,14 @@ class Identity:
     def fits(self, card: Card) -> bool:
         return any(answers_to(card, name) for name in self.names)
 
+    def is_of(self, card: Card) -> bool:
+        """Stricter than :meth:`fits`: a card that has another serial is another card."""
+        return self.serial == card.serial if self.serial and card.serial else self.fits(card)
+
+    def covers(self, other: "Identity") -> bool:
+        """Whether a cordon with these names would follow that card wherever it went."""
+        return self.meets(other) and other.serial in (None, self.serial)
+
     def meets(self, other: "Identity") -> bool:
         return not set(self.names).isdisjoint(other.names)
 

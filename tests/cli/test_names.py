@@ -4,14 +4,16 @@ import json
 
 import pytest
 
-from fpgaplugin.cache import Alias, Policy
+from fpgaplugin.cache import Alias, Policy, scan
+from fpgaplugin.cache.offer import unmatched_patterns
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.control.desk import Desk
+from fpgaplugin.node.placement.topology import linked_cards
 from fpgaplugin.sim import INTERFACE, SHELL
 from fpgaplugin.state.records import Records
 from tests.support.pci_trees import U55C, folder, management, remove, survey, u30_chip, user
 from tests.support.service import service
-from tests.support.trees import summary
+from tests.support.trees import discovery, summary
 
 MANAGEMENT, USER, SERIAL = "0000:12:00.0", "0000:12:00.1", "XFL1SIM00000"
 OTHER = "0000:13:00.1"
@@ -83,10 +85,51 @@ async def test_records_that_have_one_name_outlast_a_fall_back_to_the_factory_ima
     assert await cordoned(ask) == []
 
 
-async def test_a_cordon_follows_a_card_to_another_slot_and_stays_with_it(root, ask):
+@pytest.fixture
+def alveo(root):
+    """Put the card with this serial at this address, in place of any that is there."""
+
     def alveo(address, render, serial):
+        if folder(root, address).exists():
+            remove(root, address)
         user(root, address, render, files={"xmc.u.9/serial_num": f"{serial}\n"})
 
+    return alveo
+
+
+async def test_a_spare_that_is_cordoned_in_a_cordoned_slot_has_a_cordon_of_its_own(ask, alveo):
+    alveo(USER, 128, "FAULTY")
+    await ask("cordon", USER, "")
+    alveo(USER, 128, "SPARE")
+    await ask("cordon", USER, "")
+
+    alveo(USER, 128, "THIRD"), alveo(OTHER, 129, "SPARE"), alveo("0000:14:00.1", 130, "FAULTY")
+    await ask("uncordon", "third")
+    assert await cordoned(ask) == [OTHER, "0000:14:00.1"]
+
+
+async def test_cards_that_swap_slots_keep_their_names(ask, alveo):
+    alveo(USER, 128, "ONE"), alveo(OTHER, 129, "TWO")
+    await ask("cordon", "one", "")
+    alveo(USER, 128, "TWO"), alveo(OTHER, 129, "ONE")
+
+    assert await ask("cordon", "one", "") == OTHER
+    assert await ask("uncordon", USER) == f"{USER} is uncordoned"
+    assert await cordoned(ask) == [OTHER]
+
+
+async def test_a_card_that_cannot_tell_its_serial_may_be_a_cordoned_one(root, ask, alveo):
+    alveo(USER, 128, "FAULTY")
+    await ask("cordon", USER, "")
+    remove(root, USER)
+    alveo(OTHER, 129, "!EIO")
+
+    assert [d.fault.reason for d in (await ask("status")).devices()] == ["unverified"]
+    await ask("forget", "faulty")
+    assert [d.fault for d in (await ask("status")).devices()] == [None]
+
+
+async def test_a_cordon_follows_a_card_to_another_slot_and_stays_with_it(root, ask, alveo):
     alveo(USER, 128, "FAULTY")
     await ask("cordon", "faulty", "")
     remove(root, USER)
@@ -160,3 +203,31 @@ def test_nor_does_an_interface_id(root, node, pattern, reason):
     node.plug()
     next(node.sysfs.glob("devices/**/compat_id")).write_text("!EIO\n")
     assert [*summary(survey(root, ignore=pattern).offer).values()] == [{"dfl-port.0": reason}]
+
+
+def test_nor_does_a_serial_whose_controller_is_away(root):
+    user(root, USER, 128)
+    assert summary(survey(root, ignore=SERIAL).offer) == {U55C: {USER: "unverified"}}
+
+
+def test_a_typo_in_a_pool_is_reported(root, node):
+    node.plug("xrt")
+    policy = Policy(aliases=[Alias(name=POOL, match=[SERIAL, "XFL1TYPO"])])
+    assert unmatched_patterns(survey(root).inventory, policy) == ["XFL1TYPO"]
+
+
+def test_a_link_takes_serials(root, node):
+    node.plug("xrt"), node.plug("xrt")
+    text = f"links: [[{SERIAL.lower()}, 13:00.0]]"
+    links = Sources({"config": "a.yaml"}).combine(text.encode()).links
+    assert linked_cards(links, [*survey(root).offer.devices()]) == {(MANAGEMENT, "0000:13:00.0")}
+
+
+async def test_an_agilex_card_answers_to_functions_that_are_not_under_vfio(root, node, ask):
+    card = node.plug("ofs")
+    (node.sysfs / f"bus/pci/devices/{USER}/driver").unlink()
+
+    assert await ask("cordon", USER, "") == card
+    for policy in ({"mode": "region", "ignore": USER}, {"ignore": "dfl-port.0"}):
+        snapshot = await scan(discovery(root), Policy(**policy))
+        assert {device.fault.reason for device in snapshot.offer.devices()} == {"ignored"}

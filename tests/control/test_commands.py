@@ -28,7 +28,8 @@ CARD = "0000:12:00.0"
 QUICKLY_STUCK = [
     sys.executable,
     "-c",
-    "import fpgaplugin.cache.tracker as t, fpgaplugin.cli as c; t.STUCK_AFTER = 0.1; c.main()",
+    "import fpgaplugin.cache.tracker as t, fpgaplugin.cli as c; "
+    "t.STUCK_AFTER = dict.fromkeys(t.STUCK_AFTER, 0.1); c.main()",
 ]
 
 

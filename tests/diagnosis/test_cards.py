@@ -74,7 +74,7 @@ async def test_missing_region_modules_are_a_problem_only_where_they_cost_a_devic
 @pytest.mark.parametrize(
     ("state", "expected"),
     [
-        ("write", ["ok healthy", "note programming"]),
+        ("write", ["note programming"]),
         ("write complete error", ["problem stuck"]),
         ("operating", ["problem stuck"]),
     ],

@@ -46,9 +46,10 @@ def is_hot(tree, *rules):
         (REGULATOR, {"input": 120_000}, False),
         (REGULATOR, {"input": 125_000}, True),
         (INLET, {"input": 40_000, "crit": 35_000}, False),
-        # The warning level and the critical one are swapped.
-        (INLET, {"input": 80_000, "max": 85_000, "crit": 75_000}, False),
-        (INLET, {"input": 85_000, "max": 85_000, "crit": 75_000}, True),
+        # Either of the warning level and the critical one may be the wrong one.
+        (INLET, {"input": 74_000, "max": 85_000, "crit": 75_000}, False),
+        (INLET, {"input": 80_000, "max": 85_000, "crit": 75_000}, True),
+        (DIE, {"input": 99_000, "max": 120_000, "crit": 88_000}, True),
     ],
 )
 def test_heat(d5005, channel, files, hot):

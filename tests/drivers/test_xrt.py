@@ -121,7 +121,14 @@ def test_the_poll_reads_a_few_files_and_none_that_clears_or_uses_the_mailbox(roo
     assert not [path for path in opened if f"{card}/xmc" in path or f"{card}/hwmon" in path]
     opened.clear()
     assert not probe.changed()
-    polled = {"ready", "config", "status", "device_bad_state", "dev_offline", "xmc_fpga_temp"}
+    polled = [
+        "ready",
+        "config",
+        "status",
+        "device_bad_state",
+        "xmc_fpga_temp",
+        *["dev_offline"] * 2,
+    ]
     assert sorted(map(os.path.basename, opened)) == sorted(polled)
 
 
@@ -176,6 +183,20 @@ def test_the_serial_is_read_once_for_each_binding(root, opened, serial):
     write(root, {f"sys/devices/pci0000:00/{MANAGEMENT}/xmc.m.3/serial_num": "OTHER", "new": ""})
     (root / "new").replace(path / "user_pf")
     assert serials() == ({"OTHER"}, 1)
+
+
+def test_an_empty_serial_is_asked_for_again_after_a_rest(root, monkeypatch):
+    monkeypatch.setattr("fpgaplugin.drivers.xrt.card._EMPTY_SERIAL_REST", 0)
+    path, read = user(root, USER, 128, files={"xmc.u.9/serial_num": ""}), watching(root, USER)
+    assert read().serial_unread
+    write(path, {"xmc.u.9/serial_num": "LATE"})
+    assert (read().serial, read().serial_unread) == ("LATE", False)
+
+
+def test_a_reset_by_the_management_function_alone_is_a_reset(root):
+    user(root, USER, 128)
+    management(root, MANAGEMENT, 33024, files={"ready": "0", "dev_offline": "1"})
+    assert only_device(survey(root)).fault.reason == "resetting"
 
 
 def test_a_u30_is_asked_for_its_serial_until_it_has_one(root):

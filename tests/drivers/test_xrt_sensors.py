@@ -1,10 +1,12 @@
 """An Alveo's sensors and limits, and which function is asked for them."""
 
+import asyncio
 import os
 
 import pytest
 
 from fpgaplugin import drivers
+from fpgaplugin.cache import DeviceCache, SensorRule, scan
 from fpgaplugin.drivers import Probe, recordable
 from fpgaplugin.hardware import Quantity
 from tests.support.pci_trees import (
@@ -16,6 +18,7 @@ from tests.support.pci_trees import (
     user,
 )
 from tests.support.trees import discovery, summary, write
+from tests.support.waiting import eventually
 
 USER, MANAGEMENT = "0000:81:00.1", "0000:81:00.0"
 
@@ -133,3 +136,37 @@ def test_each_chip_of_a_u30_has_its_own_readings(root):
         (chips[0], "link_width"): 4,
         (chips[1], "link_width"): 4,
     }
+
+
+@pytest.mark.parametrize("named", ["0000:00:1e.0", "00:1f.0"])
+def test_a_rule_that_names_either_chip_of_a_u30_is_for_both(root, named):
+    for address, render, degrees in (("0000:00:1e.0", 128, 45), ("0000:00:1f.0", 129, 85)):
+        u30_chip(root, address, render, files={"xmc.u.9/xmc_fpga_temp": f"{degrees}"})
+    rule = SensorRule(sensor="FPGA TEMP", limit=70, cards=(named,))
+
+    snapshot = asyncio.run(scan(discovery(root, sensors=(rule,))))
+
+    assert only_device(snapshot).fault.reason == "overheated"
+
+
+async def test_a_passing_fault_does_not_clear_a_hot_card_whose_sensor_has_gone_silent(root):
+    async def until(reason, words=""):
+        def fault():
+            found = only_device(cache.snapshot).fault
+            return found and found.reason == reason and words in found.detail and found
+
+        return await eventually(fault)
+
+    ours = user(root, USER, 128)
+    theirs = management(root, MANAGEMENT, 33024, files={"xmc.m.3/xmc_fpga_temp": "96"})
+    async with DeviceCache(discovery(root), poll_interval=0.01, hold_down=0) as cache:
+        await cache.settle()
+        await until("overheated")
+        write(theirs, {"xmc.m.3/xmc_fpga_temp": "0"})
+        write(ours, {"device_bad_state": "1"})
+        await until("bad-state")
+        write(ours, {"device_bad_state": "0"})
+        assert "sensors rule" in (await until("overheated", "not been believed")).cure
+
+        write(theirs, {"xmc.m.3/xmc_fpga_temp": "45"})
+        await eventually(lambda: only_device(cache.snapshot).healthy)

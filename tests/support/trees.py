@@ -1,4 +1,4 @@
-"""Hand-made sysfs trees, as users write them."""
+"""Synthetic sysfs trees, as users write them."""
 
 import asyncio
 

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from time import monotonic
 
 from attrs import define, evolve, field
 
@@ -22,6 +23,8 @@ from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason, Re
 
 _QDMA = re.compile(r"(dma\.qdma4?\.u)(\..+)?")
 _RENDER = re.compile(r"renderD\d+")
+# In seconds. Some cards never have one, and others answer so while their controller is busy.
+_EMPTY_SERIAL_REST = 120.0
 
 
 @define
@@ -32,7 +35,8 @@ class _Binding:
     inode: int | None = None
     resets: Resets = field(factory=Resets)
     serial: str | None = None
-    has_no_serial: bool = False
+    #: When a card that has given an empty serial is next asked, by ``monotonic``.
+    ask_again_at: float = 0.0
 
 
 def _binding(probe: Probe, user: str) -> _Binding | None:
@@ -105,8 +109,8 @@ def _card(probe: Probe, path: str, management: str | None, shell: str | None = N
 
 def _with_serial(binding: _Binding, card: Card, management: str | None) -> Card:
     """Read once, since the read can wait behind an xclbin that is being loaded."""
-    if binding.serial or binding.has_no_serial:
-        return evolve(card, serial=binding.serial, serial_unread=binding.has_no_serial)
+    if binding.serial or monotonic() < binding.ask_again_at:
+        return evolve(card, serial=binding.serial, serial_unread=not binding.serial)
     if card.fault and card.fault.reason in (Reason.DEAD, Reason.RESETTING):
         return card
     path = functions.file_of(management, CONTROLLER, "serial_num")
@@ -115,8 +119,11 @@ def _with_serial(binding: _Binding, card: Card, management: str | None) -> Card:
     answer = sysfs.read(path) if path else None
     binding.serial = sysfs.as_label(answer) if answer else None
     # A U30 is of no use without one, and its processor can take a minute to start.
-    binding.has_no_serial = answer == "" and not card.fault and card.resource != shells.U30
-    return evolve(card, serial=binding.serial, serial_unread=bool(path and not binding.serial))
+    if answer == "" and not card.fault and card.resource != shells.U30:
+        binding.ask_again_at = monotonic() + _EMPTY_SERIAL_REST
+    # An Alveo's controller is away during an xclbin load. A rented slot never has one.
+    expected = path or (card.pci and models.known_model(card.pci))
+    return evolve(card, serial=binding.serial, serial_unread=bool(expected and not binding.serial))
 
 
 def _read_user(probe: Probe, user: str, binding: _Binding) -> Card:

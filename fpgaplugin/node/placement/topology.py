@@ -74,7 +74,7 @@ def cards_at_ends(links: Links, devices: Iterable[Device]) -> dict[str, str | No
     cards = {}
     for device in devices:
         card = card_at(device.card)
-        cards[card] = card
+        cards[card] = cards[(device.serial or "").upper()] = card
         for key in device.ports:  # a U30's second chip has an address of its own
             if address := PCI_ADDRESS.match(key):
                 cards[card_at(address[0])] = card
