@@ -120,7 +120,7 @@ def program(sources: Sources, device: str, bitstream: str, dry_run: bool, again:
     DEVICE is a port such as dfl-port.1, or a card that has only one. FILE-OR-NAME is a GBS or AOCX
     file, or the name or ID of a function in the store.
     """
-    visit = Visit(sources)
+    visit = Visit(sources, witness=True)
     with visit.node() as node, options.failing_on(ProgrammingError):
         outcome = _program(visit.config, node, device, bitstream, dry_run=dry_run, again=again)
     click.echo(printable(outcome))

@@ -1,7 +1,9 @@
 """Reaches the node for a command: through the daemon, or by running the same service here."""
 
+import os
 import socket
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -22,6 +24,7 @@ VIEW = (*options.NODE, "aliases", "cables", "custom-cards", "links", "sensors", 
 _PLACES = ("sysfs-root", "dev-root", "state-dir", "plugin-dir", "bitstream-dir")
 _GREETING_PATIENCE = 5.0
 _EXIT_PATIENCE = 5.0
+_RETRY_INTERVAL = 0.2
 
 
 def say(text: str) -> None:
@@ -31,8 +34,13 @@ def say(text: str) -> None:
 class Visit:
     """One command's way to the node. Raises ConfigError for a mistake in a flag or a variable."""
 
-    def __init__(self, sources: Sources, must_agree: Collection[str] = ()) -> None:
-        """The daemon is asked only if it has the same values as the command for ``must_agree``."""
+    def __init__(
+        self, sources: Sources, must_agree: Collection[str] = (), *, witness: bool = False
+    ) -> None:
+        """The daemon is asked only if it has the same values as the command for ``must_agree``.
+
+        With ``witness``, a daemon that does not ask the kubelet is passed over.
+        """
         self._sources, self._must_agree = sources, {*must_agree, "sysfs-root"}
         self._content: bytes | None = None
         self._mistake: ConfigError | None = None
@@ -45,6 +53,7 @@ class Visit:
             self._mistake = error
             self._given = sources.salvage(self._content, _PLACES) | dict(self._given)
         self.config: Config = as_config(self._given)
+        self._witness = witness and self.config.pod_resources is not None
         #: Whether the latest connection was to the daemon.
         self.is_remote = False
 
@@ -65,7 +74,8 @@ class Visit:
                 yield client
 
     def daemon(self) -> Client | None:
-        own = address.in_state_folder(self.config)
+        own, file = address.in_state_folder(self.config), self._sources.file
+        unusable = os.path.abspath(file) if file and self._mistake else None
         for path in filter(None, (own, address.by_sysfs(self.config))):
             # To have reached it through the state folder shows that, whatever a pod calls it.
             keys = self._must_agree & self._given.keys() - {"state-dir" if path == own else None}
@@ -78,7 +88,14 @@ class Visit:
             except OSError:
                 continue
             try:
-                differing = client.ask(list[str], "hello", _GREETING_PATIENCE, settings=settings)
+                differing = client.ask(
+                    list[str],
+                    "hello",
+                    _GREETING_PATIENCE,
+                    settings=settings,
+                    witness=self._witness,
+                    config=unusable,
+                )
             except HungUp as error:
                 self._why_not, differing = str(error), None
             if differing == []:
@@ -88,6 +105,15 @@ class Visit:
             if differing:
                 self._why_not = f"the daemon has another {' and '.join(sorted(differing))}"
         return None
+
+    def finds_daemon(self, within: float = 0.0) -> bool:
+        deadline = time.monotonic() + within
+        while not (client := self.daemon()):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_RETRY_INTERVAL)
+        client.close()
+        return True
 
     @contextmanager
     def here(self, *, keeping: bool = False, replay: Config | None = None) -> Iterator[Client]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 from functools import partial
+from pathlib import Path
 
 from attrs import evolve
 
@@ -36,6 +38,10 @@ class LiveConfig(Latest[Config]):
         self.configured = sources.combine(self._content)
         super().__init__(self.configured)
 
+    @property
+    def file(self) -> Path | None:
+        return self._sources.file
+
     def override(self, **settings: object) -> None:
         """Outrank every source from now on."""
         self._overrides |= settings
@@ -52,7 +58,7 @@ class LiveConfig(Latest[Config]):
 
     async def run(self) -> None:
         file = self._sources.file
-        if file is None or not await in_thread(file.is_file):  # a pipe cannot be read twice
+        if file is None or not await in_thread(partial(os.path.isfile, file)):  # a pipe reads once
             return
         async with background() as tasks:
             # The folder, not the file: a ConfigMap changes by swapping a link beside it.
@@ -65,7 +71,8 @@ class LiveConfig(Latest[Config]):
                 finished, self._finished = self._finished or not watch.active, False
                 # Off the loop, as the file may be on a mount that hangs.
                 content = await in_thread(self._read)
-                finished = finished or (content == b"" and await in_thread(file.is_symlink))
+                if content == b"" and not finished:
+                    finished = await in_thread(partial(os.path.islink, file))
                 # `generate > file` can leave it empty for long, and open all that time.
                 if content != self._content and (content != b"" or finished):
                     await asyncio.sleep(_SETTLE)

@@ -231,4 +231,6 @@ SETTINGS: dict[str, Setting] = {
 def fingerprint_of(config: Config, key: str) -> str:
     """Stands for a setting's value, so that two processes can tell whether they agree."""
     value = getattr(config, key.replace("-", "_"), None)
+    if key in ("sysfs-root", "dev-root"):
+        value = os.path.realpath(str(value))
     return hashlib.sha256(ascii(value).encode()).hexdigest()

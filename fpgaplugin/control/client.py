@@ -12,7 +12,7 @@ from fpgaplugin.config import ConfigError
 T = TypeVar("T")
 
 #: For one answer. The longest that is in order waits for a hung card, and then for the kubelet.
-_PATIENCE = 60.0
+PATIENCE = 60.0
 
 
 class CommandError(Exception):
@@ -36,7 +36,7 @@ class Client:
         self._replies.close()
         self._connection.close()
 
-    def ask(self, kind: type[T], command: str, timeout: float = _PATIENCE, **arguments: Any) -> T:
+    def ask(self, kind: type[T], command: str, timeout: float = PATIENCE, **arguments: Any) -> T:
         return next(self.follow(kind, command, timeout, **arguments))
 
     def follow(

@@ -1,5 +1,6 @@
 """What a command can ask of the node."""
 
+import os
 from collections.abc import AsyncIterator, Collection, Mapping
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from fpgaplugin.drivers import notice_stuck_ports
 from fpgaplugin.node.lease import Binding, Lease, Name, Scheduler
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.node.status import Status
-from fpgaplugin.state.cards import REASON_LIMIT, CardState, CardStore, Identity
+from fpgaplugin.state.cards import CardState, CardStore, Identity
 from fpgaplugin.state.keeper import StateKeeper
 from fpgaplugin.state.records import StateError
 
@@ -71,12 +72,23 @@ class Desk:
         if self._borrowed:
             self._node.tenancy.end(self._borrowed)
 
-    async def hello(self, settings: Mapping[str, str]) -> list[str]:
-        """Given the fingerprints of a command's settings, the keys of those that are not ours."""
-        ours = self._node.config.value, self._node.config.configured
-        return [
+    async def hello(
+        self, settings: Mapping[str, str], witness: bool = False, config: str | None = None
+    ) -> list[str]:
+        """Given the fingerprints of a command's settings, the keys of those that are not ours.
+
+        With ``witness``, the command would ask the kubelet. ``config`` is a file that it refuses.
+        """
+        node = self._node
+        ours = node.config.value, node.config.configured
+        differing = [
             k for k, theirs in settings.items() if all(fingerprint_of(c, k) != theirs for c in ours)
         ]
+        if witness and node.serving is Scheduler.KUBELET and node.tenancy.hearing.witness is None:
+            differing.append("pod-resources-socket")
+        if config and not (node.config.file and os.path.abspath(node.config.file) == config):
+            differing.append("config")
+        return differing
 
     async def status(self, readings: bool = True) -> Status:
         from fpgaplugin.diagnosis.unclaimed import find_candidates, idle_patterns
@@ -97,8 +109,6 @@ class Desk:
 
     async def cordon(self, card: str, reason: str) -> str:
         """Return the card's ID, once no more of its devices can be granted."""
-        if len(reason) > REASON_LIMIT:
-            raise ConfigError(f"--reason: longer than the limit of {REASON_LIMIT} characters")
         keeper, status, card_id = await self._open(card)
         cordons = status.state.cordons
         identity = status.state.identity_of(card_id, status.inventory)
@@ -171,7 +181,7 @@ class Desk:
             if tenancy.leases.is_confirmed(lease) and (lease.ports or not lease.damaged):
                 raise Refusal(f"{card_id} is still held by {lease}; end that first")
         tenancy.end(leases)
-        if problem := await tenancy.save():
+        if problem := await tenancy.save(leases):
             raise Refusal(f"the release of {card_id} will not outlast a restart: {problem}")
         ended = [f"{card_id} is released from {lease}" for lease in leases]
         return ended or [f"{card_id} has no lease"]
@@ -195,7 +205,10 @@ class Desk:
             if lease.number not in own:
                 direct = port in lease.ports or not lease.ports
                 what = its.name if direct else f"a function of {card.id}"
-                raise Refusal(f"{what} is held by {lease}; run `fpgaplugin drain {card.id}` first")
+                cure = f"run `fpgaplugin drain {card.id}` first"
+                if lease.until:
+                    cure += ", or `release` if you are sure that nothing uses it"
+                raise Refusal(f"{what} is held by {lease}; {cure}")
         if keep and not self._borrowed:
             lease = Lease(
                 name=Name("fpgaplugin", port),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 
+from fpgaplugin.boot import this_boot
 from fpgaplugin.node.evidence import MOST_DEVICES, Answer
 from fpgaplugin.node.lease import Holder, Name
 from fpgaplugin.wire import pod_resources_pb2 as api
@@ -50,7 +51,7 @@ class PodResources:
             raise PodResourcesError(f"there is no socket at {self.socket}") from None
         except OSError as error:
             raise PodResourcesError(f"cannot reach {self.socket}: {error.strerror}") from None
-        return f"{status.st_ino}-{status.st_mtime_ns}"  # inode numbers are used again
+        return f"{this_boot()}/{status.st_ino}-{status.st_mtime_ns}"  # inodes are used again
 
     async def ask(self, timeout: float) -> Answer:
         kubelet = self.identify()

@@ -34,8 +34,16 @@ class Wait(StrEnum):
     SILENT = "waiting for the kubelet's pod-resources API to answer"
     RESTARTED = "waiting for the kubelet, which may have restarted, to list its pods"
     UNNAMED = "waiting for its pod to end, as the kubelet does not name init containers"
+    FORGOTTEN = "waiting for its pod to end, as the kubelet has lost its own record of the device"
+    UNREAD = "waiting for the records of the leases, which cannot be listed"
     RUNNING = "waiting for the processes of its pod, which was force-deleted, to end"
     GRACE = "waiting out the grace period of its pod, which may have been force-deleted"
+
+
+#: The scheduler takes the device for free in these cases, so it is withheld under its own name too.
+UNCOUNTED = (Wait.FORGOTTEN, Wait.RUNNING, Wait.GRACE)
+#: The key of the lease that stands for every record of a folder that cannot be listed.
+WHOLE_FOLDER = "*"
 
 
 @frozen(order=True)
@@ -43,6 +51,10 @@ class Holder:
     namespace: str
     pod: str
     container: str
+
+    @property
+    def pod_name(self) -> tuple[str, str]:
+        return self.namespace, self.pod
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.pod}/{self.container}"

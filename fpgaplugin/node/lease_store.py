@@ -1,14 +1,14 @@
 """Leases in the state folder, so that a restart does not forget which card a name stood for."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from fpgaplugin.node.lease import Binding, Holder, Lease, Name, Scheduler
+from fpgaplugin.node.lease import WHOLE_FOLDER, Binding, Holder, Lease, Name, Scheduler
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
 
-# Stands for every record of a folder that cannot be listed.
-_WHOLE_FOLDER = "*"
-_ENDED = "checkpoint"
+#: The key of the record that marks which entries of the checkpoint are over.
+ENDED = "checkpoint"
 
 
 def _encode(lease: Lease) -> Record:
@@ -73,7 +73,7 @@ class LeaseStore:
         try:
             loaded = self._holds.load()
         except StateError as error:
-            self.problems = {_WHOLE_FOLDER: str(error)}
+            self.problems = {WHOLE_FOLDER: str(error)}
         else:
             self.problems = dict(loaded.unreadable)
             for key, record in loaded.records.items():
@@ -81,14 +81,14 @@ class LeaseStore:
                     self._saved[key] = _decode(key, record)
                 except ValueError as error:
                     self.problems[key] = f"{self._holds.path(key)} is damaged: {error}"
-        if self._state_dir.is_file():  # nothing can ever have been stored there
+        if os.path.isfile(self._state_dir):  # nothing can ever have been stored there
             return []
         for key in self.problems:
             self._saved[key] = Lease(key=key, name=None, scheduler=scheduler, damaged=True)
         try:
-            self.ended = frozenset(texts(self._marks.load().records.get(_ENDED, {}), "entries"))
+            self.ended = frozenset(texts(self._marks.load().records.get(ENDED, {}), "entries"))
         except StateError as error:
-            self.problems = self.problems | {_ENDED: str(error)}
+            self.problems = self.problems | {ENDED: str(error)}
         return [*self._saved.values()]
 
     def is_behind(self, leases: Iterable[Lease], ended: frozenset[str]) -> bool:
@@ -100,7 +100,7 @@ class LeaseStore:
         # A copy, since the event loop reads these meanwhile.
         saved, problems = dict(self._saved), dict(self.problems)
         changed = [key for key in wanted if wanted[key] != saved.get(key)]
-        marks = [_ENDED] if ended != self.ended else []
+        marks = [ENDED] if ended != self.ended else []
         # In this order, a kill between two writes can lengthen a lease, and never lose one.
         for key in (*changed, *marks, *(saved.keys() - wanted.keys())):
             try:
@@ -111,22 +111,27 @@ class LeaseStore:
                     self._delete(saved[key])
                     del saved[key]
                 else:
-                    self._marks.put(_ENDED, {"entries": sorted(ended)})
+                    self._marks.put(ENDED, {"entries": sorted(ended)})
                     self.ended = ended
             except StateError as error:
                 problems[key] = str(error)
             else:
                 problems.pop(key, None)
-        kept = {*wanted, *saved, _ENDED, *([_WHOLE_FOLDER] if self._state_dir.is_file() else [])}
+        kept = {
+            *wanted,
+            *saved,
+            ENDED,
+            *([WHOLE_FOLDER] if os.path.isfile(self._state_dir) else []),
+        }
         self._saved, self.problems = saved, {k: text for k, text in problems.items() if k in kept}
 
     def _as_stored(self, lease: Lease) -> Lease:
         return self._saved[lease.key] if lease.damaged else lease
 
     def _delete(self, lease: Lease) -> None:
-        if lease.key == _WHOLE_FOLDER:
+        if lease.key == WHOLE_FOLDER:
             self._holds.load()  # which fails for as long as the trouble lasts
-        elif lease.damaged and self._holds.path(lease.key).exists():
+        elif lease.damaged and os.path.lexists(self._holds.path(lease.key)):
             self._holds.set_aside(lease.key)
         else:
             self._holds.delete(lease.key)

@@ -20,7 +20,7 @@ from fpgaplugin.node.evidence import (
     Testimony,
     Unprepared,
 )
-from fpgaplugin.node.lease import Binding, Holder, Lease, Name, Scheduler, Wait
+from fpgaplugin.node.lease import WHOLE_FOLDER, Binding, Holder, Lease, Name, Scheduler, Wait
 from fpgaplugin.node.reach import Reach
 from fpgaplugin.node.verdict import GRACE, Inquiry, judge
 from fpgaplugin.state.records import digest
@@ -36,10 +36,6 @@ def _stem(name: Name) -> str:
 
 def _mark(name: Name, pod: str) -> str:
     return digest(name.resource, name.device_id, pod)
-
-
-def _pod(holder: Holder) -> tuple[str, str]:
-    return holder.namespace, holder.pod
 
 
 class Leases:
@@ -229,6 +225,10 @@ class Leases:
     ) -> Wait | None:
         if inquiry.vouched_for:
             return None
+        if lease.key == WHOLE_FOLDER and any(
+            x.ports and x.binding is Binding.UNKNOWN for x in self
+        ):
+            return Wait.UNREAD  # only its record could say which card such a lease is on
         if lease.prepared and not lease.holders:
             return None  # an init container's claim: its grace begins only when it is unprepared
         recorded = None
@@ -268,7 +268,7 @@ class Leases:
         found = {}
         for name, holders in answer.holders.items():
             # One pod is the latest grant's. Only where there are more can one be an earlier one's.
-            for earlier in self if len(set(map(_pod, holders))) > 1 else ():
+            for earlier in self if len({each.pod_name for each in holders}) > 1 else ():
                 theirs = holders & earlier.holders
                 if earlier.name == name and earlier.superseded and theirs and theirs != holders:
                     found[earlier.key], holders = theirs, holders - theirs

@@ -7,10 +7,7 @@ from attrs import evolve
 from fpgaplugin.cache import Hold, Inventory, Port
 from fpgaplugin.cache.offer import ports_by_name
 from fpgaplugin.drivers.linux.sysfs import PCI_ADDRESS
-from fpgaplugin.node.lease import Binding, Holder, Lease, Scheduler, Wait
-
-# The scheduler takes the device for free in these cases, so it is withheld under its own name too.
-_UNKNOWN_TO_SCHEDULER = (Wait.RUNNING, Wait.GRACE)
+from fpgaplugin.node.lease import UNCOUNTED, Binding, Holder, Lease, Scheduler
 
 
 def is_blind(lease: Lease) -> bool:
@@ -81,7 +78,7 @@ def holds_of(lease: Lease, serving: Scheduler | None) -> Iterator[Hold]:
         kin=lease.kin,
         holder=lease.kind_of_holder,
         until=lease.until,
-        counted=not (foreign or lease.superseded or lease.waiting in _UNKNOWN_TO_SCHEDULER),
+        counted=not (foreign or lease.superseded or lease.waiting in UNCOUNTED),
     )
     if lease.binding is not Binding.PATH or not lease.nodes:
         yield hold

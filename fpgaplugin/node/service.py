@@ -93,12 +93,16 @@ class NodeService:
                 tasks.start("journal", self._keep_journal())
             yield
 
+    def snapshot(self) -> Snapshot:
+        """The cache's snapshot, once it obeys every lease and a runtime could honour it."""
+        self.tenancy.follow_cache()
+        if self.cdi:
+            self.cdi.sync()
+        return self.cache.snapshot
+
     async def snapshots(self) -> AsyncIterator[Snapshot]:
-        """The cache's snapshots, each once a container runtime could honour it."""
         async for _ in self.cache.snapshots():
-            if self.cdi:
-                self.cdi.sync()
-            yield self.cache.snapshot  # which a spec that could not be written has changed
+            yield self.snapshot()
 
     def observe(self, evidence: Evidence) -> None:
         self.tenancy.observe(evidence)

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from attrs import evolve
 
-from fpgaplugin.cache import DeviceCache, Fault, Hold, Inventory, Reason
+from fpgaplugin.cache import DeviceCache, Fault, Hold, Inventory, Policy, Reason
 from fpgaplugin.node.evidence import Evidence, Prepared, Testimony, Witness
 from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.node.hearing import Hearing
 from fpgaplugin.node.lease import Holder, Lease, Scheduler
 from fpgaplugin.node.lease_keeper import LeaseKeeper
-from fpgaplugin.node.lease_store import LeaseStore
+from fpgaplugin.node.lease_store import ENDED, LeaseStore
 from fpgaplugin.node.leases import Leases
 from fpgaplugin.node.reach import Reach, holds_of, is_blind
 from fpgaplugin.tasks import Latest, Nudge, background, in_thread
@@ -53,6 +53,9 @@ class Tenancy:
         self._cache, self._serving, self._doubt = cache, serving, doubt
         self._store = LeaseStore(state_dir) if state_dir else None
         self._reach: tuple[Inventory, Reach] | None = None
+        self._followed: tuple[Inventory | None, Policy | None] = None, None
+        #: The keys of the leases on other plugins' devices, for which a grant need not wait.
+        self._strangers: frozenset[str] = frozenset()
         self._unprepared = Nudge()
         self._was_answering: bool | None = None
         self.leases = Leases(time.monotonic)
@@ -71,6 +74,7 @@ class Tenancy:
         async with self.hearing.running(), background() as tasks:
             for each in evidence:
                 self.leases.observe(each)
+            self._followed = self._cache.snapshot.inventory, self._cache.policy
             self._enforce()
             await self.hearing.catch_up()
             tasks.start("leases' ports", self._follow_cache())
@@ -102,6 +106,14 @@ class Tenancy:
         leases = [lease for lease in self.enforced() if lease.holders]
         return self._current_reach().holders_by_port(leases) if leases else {}
 
+    def follow_cache(self) -> None:
+        """Tie leases to cards that have just appeared, before anybody is offered those."""
+        inventory, policy = self._cache.snapshot.inventory, self._cache.policy
+        if self._followed[0] is not inventory or self._followed[1] is not policy:
+            self._followed = inventory, policy
+            self._enforce()
+            self.hearing.soon()
+
     def observe(self, evidence: Evidence) -> None:
         if isinstance(evidence, Testimony):
             self._report(evidence)
@@ -123,7 +135,7 @@ class Tenancy:
             for lease in leases
             if self.hearing.guarding or lease.scheduler is not Scheduler.KUBELET
         ]
-        self._enforce()
+        self._enforce(granting=True)
         self.hearing.soon()
         return begun
 
@@ -136,14 +148,16 @@ class Tenancy:
                 self.leases.end(lease)
         self._enforce()
 
-    async def save(self) -> str | None:
-        """Write the leases now. Return what is wrong, if they are not all as they should be."""
+    async def save(self, changed: Iterable[Lease] | None = None) -> str | None:
+        """Write the leases now. Return what is wrong, if these, or else all, are not stored."""
         try:
             async with asyncio.timeout(_SAVE_PATIENCE):
                 saved = self._keeper is None or await self._keeper.flush()
         except TimeoutError:
             return "the state folder does not answer"
-        return None if saved else next(iter(self.problems), None)
+        problems = self._store.problems if self._store and not saved else {}
+        keys = problems if changed is None else (*(lease.key for lease in changed), ENDED)
+        return next((problems[key] for key in keys if key in problems), None)
 
     def require_stopped(self, wanted: Lease) -> None:
         """The kubelet hands a force-deleted pod's device on while that pod still runs."""
@@ -200,10 +214,17 @@ class Tenancy:
         faults = (device.masked or device.fault for device in self._cache.snapshot.offer.devices())
         return any(fault and fault.reason in kept for fault in faults)
 
-    def _enforce(self) -> None:
-        if any(not lease.ports for lease in self.leases):
-            self.leases.pin(self._current_reach())
-        leases = self.enforced()
+    def _pin(self) -> None:
+        if all(lease.ports for lease in self.leases):
+            return
+        reach = self._current_reach()
+        self.leases.pin(reach)
+        self._strangers = frozenset(x.key for x in self.leases if not (x.damaged or reach.of(x)))
+
+    def _enforce(self, *, granting: bool = False) -> None:
+        if not granting:
+            self._pin()
+        leases = [x for x in self.enforced() if x.ports or x.key not in self._strangers]
         holds = frozenset(hold for lease in leases for hold in holds_of(lease, self._serving))
         doubt = (
             _UNHEARD if self.hearing.in_doubt else _BLIND if any(map(is_blind, leases)) else None
@@ -228,12 +249,8 @@ class Tenancy:
         self._was_answering = answering
 
     async def _follow_cache(self) -> None:
-        inventory, policy = self._cache.snapshot.inventory, self._cache.policy
-        async for snapshot in self._cache.snapshots():
-            if snapshot.inventory is not inventory or self._cache.policy is not policy:
-                inventory, policy = snapshot.inventory, self._cache.policy
-                self._enforce()
-                self.hearing.soon()
+        async for _ in self._cache.snapshots():
+            self.follow_cache()
 
     async def _expire(self) -> None:
         while True:

@@ -4,6 +4,7 @@ Absence alone proves nothing. The kubelet leaves a holder out of its answer:
 
 - for as long as it has not heard from the API server since it restarted, and then until it
   has taken that pod up again;
+- for good, if it has restarted without its checkpoint;
 - if only an init container has the device;
 - from the moment that a pod is force-deleted, although its containers run on.
 
@@ -13,7 +14,7 @@ So a lease ends only when each of these has been ruled out, as far as the eviden
 from attrs import define
 
 from fpgaplugin.node.evidence import Answer, Testimony
-from fpgaplugin.node.lease import Lease, Wait
+from fpgaplugin.node.lease import UNCOUNTED, Lease, Wait
 
 #: The time that the kubelet gets to write its checkpoint, and so to contradict its own answer.
 SETTLE = 1.0
@@ -46,6 +47,8 @@ class Inquiry:
     #: For a lease that has never been named: the pods of which one must be its holder.
     suspects: Pods | None = None
     absence: Absence | None = None
+    #: The last run of the kubelet whose checkpoint was seen to have it.
+    recorded_by: str | None = None
     #: Its claim was unprepared in the ordinary way, so its containers have stopped.
     vouched_for: bool = False
 
@@ -71,6 +74,19 @@ def _may_be_an_init_containers(
     if inquiry.suspects is None:
         inquiry.suspects = answer.pods - (inquiry.bystanders or frozenset())
     return not inquiry.suspects.isdisjoint(answer.pods) or (recorded and not inquiry.suspects)
+
+
+def _may_be_forgotten(lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer) -> bool:
+    """Whether the kubelet may have lost its checkpoint in a restart, while the pod ran on."""
+    if not (lease.pods and lease.kubelet) or lease.claim_uid or said.running is not None:
+        return False
+    same_boot = lease.kubelet.rpartition("/")[0] == answer.kubelet.rpartition("/")[0]
+    return same_boot and answer.kubelet not in (lease.kubelet, inquiry.recorded_by)
+
+
+def _is_listed_without_devices(lease: Lease, answer: Answer) -> bool:
+    equipped = {each.pod_name for holders in answer.holders.values() for each in holders}
+    return any(each.pod_name in answer.pods - equipped for each in lease.holders)
 
 
 def _doubt(
@@ -99,7 +115,15 @@ def judge(
     answer = said.answer
     if answer is None:
         inquiry.absence = None
-        return lease.waiting if lease.waiting in (Wait.RUNNING, Wait.GRACE) else Wait.SILENT
+        return lease.waiting if lease.waiting in UNCOUNTED else Wait.SILENT
+    if recorded:
+        inquiry.recorded_by = answer.kubelet
+    forgotten = _may_be_forgotten(lease, inquiry, said, answer)
+    if forgotten and _is_listed_without_devices(lease, answer):
+        inquiry.absence = None
+        return Wait.FORGOTTEN
+    if forgotten:
+        recorded = None  # a checkpoint that was begun afresh cannot tell
     if recorded is not False and lease.kubelet != answer.kubelet and not answer.synced:
         inquiry.absence = None
         return Wait.RESTARTED

@@ -4,6 +4,7 @@ Flashing can change which PCI function is a card's ID, and moving it changes the
 keeps every name that its card had, and belongs to the card that has any of them.
 """
 
+import os
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -174,7 +175,7 @@ class CardStore:
                 )
                 for key, record in {**unread, **loaded.records}.items()
             }
-        elif not self._state_dir.is_file():  # where no cordon can ever have been stored
+        elif not os.path.isfile(self._state_dir):  # where no cordon can ever have been stored
             doubt = problems[0]
         if loaded := read(self.cards):
             known = {

@@ -40,6 +40,22 @@ class FolderLock:
             await asyncio.sleep(_VERIFY_INTERVAL)
         raise LockLost(f"{self._folder} was replaced, and another fpgaplugin has the new one")
 
+    async def outwait_rival(self) -> None:
+        """Take the lock once its holder has gone."""
+        before = await in_thread(self._identity)
+        while not await self.try_to_take():  # noqa: ASYNC110
+            await asyncio.sleep(_RETRY_INTERVAL)
+        if await in_thread(self._identity) != before:
+            # The rival may live on with the old folder, until it next looks and sees us.
+            await asyncio.sleep(2 * _VERIFY_INTERVAL)
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            status = self._folder.stat()
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
     def release(self) -> None:
         if self._handle is not None:
             handle, self._handle = self._handle, None
@@ -76,8 +92,7 @@ async def keeping(folder: Path | None, waiting: Callable[[], None]) -> AsyncIter
         if not await lock.try_to_take():
             log.warning("another fpgaplugin has the state folder %s; standing by", folder)
             waiting()
-            while not await lock.try_to_take():  # noqa: ASYNC110
-                await asyncio.sleep(_RETRY_INTERVAL)
+            await lock.outwait_rival()
         async with background() as tasks:
             tasks.start("state folder's lock", lock.keep())
             yield

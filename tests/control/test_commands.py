@@ -211,3 +211,36 @@ def test_a_runtime_folder_of_another_user_is_not_trusted(root, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: root.stat().st_uid + 1)
     with pytest.raises(PermissionError, match="own folder"):
         address.connect(root / "a.sock", 1)
+
+
+async def test_program_asks_the_kubelet_where_the_daemon_does_not(root, node, serve, run):
+    card = node.plug()
+    async with StandInKubelet.running(root) as kubelet, serve("--pod-resources-socket=off"):
+        await kubelet.until(lambda: AF0 in kubelet.view)
+        await kubelet.allocate(AF0, "dfl-port.0", pod="tenant")
+        done = await run("program", "dfl-port.0", "nlb3", stock(root))
+
+    assert (done.returncode, "held by default/tenant" in done.stderr) == (1, True)
+    assert node.find(card).functions == [NLB0]
+
+
+async def test_a_drain_goes_over_to_a_daemon_that_starts_meanwhile(root, node, serve, start, state):
+    node.plug()
+    async with StandInKubelet.running(root) as kubelet:
+        kubelet.containers["default", "tenant", "main"] = {AF0: ["dfl-port.0"]}
+        drain = await start("drain", CARD, state)
+        assert b"cordoned" in await drain.stdout.readline()
+        assert b"waiting" in await drain.stdout.readline()
+        async with serve(state):
+            assert b"cordoned" in await drain.stdout.readline()
+            kubelet.containers.clear()
+            output, _ = await drain.communicate()
+    assert (drain.returncode, b"is drained" in output) == (0, True)
+
+
+async def test_a_config_file_that_is_not_the_daemons_must_be_sound(root, node, serve, run):
+    node.plug()
+    async with serve() as daemon:
+        await daemon.logged("serving metrics")
+        done = await run("list", f"--config={root}/misspelt.yaml")
+    assert (done.returncode, "misspelt.yaml" in done.stderr) == (2, True)

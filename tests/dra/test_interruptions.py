@@ -8,6 +8,7 @@ import threading
 import grpc
 import pytest
 
+from fpgaplugin.boot import this_boot
 from fpgaplugin.cache import Mode
 from fpgaplugin.frontends.dra.claims import Assignment
 from fpgaplugin.frontends.dra.prepared import (
@@ -15,7 +16,6 @@ from fpgaplugin.frontends.dra.prepared import (
     PreparedClaims,
     driver_folder,
     recorded_claims,
-    this_boot,
 )
 from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.state.records import Records

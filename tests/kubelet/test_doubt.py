@@ -290,3 +290,14 @@ async def test_a_second_daemon_on_a_state_folder_grants_nothing_until_the_first_
             first.process.kill()
             await kubelet.until(lambda: kubelet.registrations > registrations and kubelet.view)
             assert (kubelet.view, healthy) == (HELD, set())
+
+
+async def test_a_held_card_that_comes_late_is_never_offered(root, node, serve):
+    async with StandInKubelet.running(root) as kubelet:
+        kubelet.containers["default", "tenant", "main"] = {AF0: ["dfl-port.0"]}
+        healthy = healthy_ever(kubelet)
+        async with serve("--mode=region"):
+            await eventually(lambda: kubelet.pods.answers)
+            node.plug()
+            await kubelet.until(lambda: REGION in kubelet.view)
+    assert not healthy

@@ -1,13 +1,15 @@
 """How evidence begins, changes and ends leases."""
 
+from functools import partial
+
 import pytest
 from attrs import evolve
 
 from fpgaplugin.cache.naming import CLAIMED
 from fpgaplugin.node.evidence import Prepared, Unprepared
-from fpgaplugin.node.lease import Binding, Holder, Lease, Name, Scheduler, Wait
+from fpgaplugin.node.lease import WHOLE_FOLDER, Binding, Holder, Lease, Name, Scheduler, Wait
 from fpgaplugin.node.leases import Leases
-from fpgaplugin.node.reach import Reach
+from fpgaplugin.node.reach import Reach, holds_of
 from tests.support.leases import (
     PORT0,
     PORT1,
@@ -432,3 +434,33 @@ def test_a_name_never_means_a_superseded_lease(leases):
     leases.restore([current, earlier], frozenset())
 
     assert leases.named(PORT0) == current
+
+
+def restarted_without_a_checkpoint(hear, kubelet):
+    hear(["tenant"], naming=IN_USE, kubelet="boot/first", checkpoint=written(1, entry()))
+    return partial(hear, kubelet=kubelet, checkpoint=written(2), times=3)
+
+
+def test_a_kubelet_that_has_lost_its_checkpoint_ends_nothing_while_it_lists_the_pod(leases, hear):
+    leases.begin(lease())
+    hear_again = restarted_without_a_checkpoint(hear, "boot/second")
+
+    assert [x.waiting for x in hear_again([], synced=False)] == [Wait.RESTARTED]
+    (held,) = hear_again([TENANT.pod])
+    assert held.waiting is Wait.FORGOTTEN
+    assert not any(hold.counted for hold in holds_of(held, Scheduler.KUBELET))
+    assert not hear_again(["another"])
+
+
+def test_no_pod_runs_on_through_a_reboot(leases, hear):
+    leases.begin(lease())
+    assert not restarted_without_a_checkpoint(hear, "next-boot/first")([TENANT.pod])
+
+
+def test_records_that_cannot_be_listed_count_while_a_leases_card_is_a_guess(leases, hear):
+    leases.restore([Lease(key=WHOLE_FOLDER, name=None, damaged=True)], frozenset())
+    hear(naming=IN_USE)
+    leases.pin(Reach(inventory(0)))
+
+    assert {x.waiting for x in hear(naming=IN_USE, times=3)} == {Wait.UNREAD, None}
+    assert not hear(times=4)

@@ -44,12 +44,20 @@ def test_silence_does_not_make_a_force_deleted_pod_an_ordinary_one(waiting):
 
 
 @pytest.mark.parametrize(
-    ("recorded", "expected"),
-    [(None, Wait.RESTARTED), (True, Wait.RESTARTED), (False, ENDED)],
+    ("first", "later", "expected"),
+    [
+        (None, None, Wait.RESTARTED),
+        (True, True, Wait.RESTARTED),
+        (False, False, Wait.RESTARTED),  # it may have lost its checkpoint
+        (True, False, ENDED),
+    ],
 )
-def test_only_the_checkpoint_speaks_for_a_kubelet_that_has_restarted_blank(recorded, expected):
-    blank = (said_at(time, [], kubelet="second", synced=False) for time in (5, 600))
-    assert verdicts(NAMED, *blank, recorded=recorded)[-1] == expected
+def test_only_the_checkpoint_speaks_for_a_kubelet_that_has_restarted_blank(first, later, expected):
+    inquiry = Inquiry(began=0)
+    for time, recorded in ((5, first), (10, later), (600, later)):
+        blank = said_at(time, [], kubelet="second", synced=False)
+        verdict = judge(NAMED, inquiry, blank, time, recorded=recorded)
+    assert verdict == expected
 
 
 def test_the_kubelet_that_named_a_pod_is_believed_with_no_pod_left():

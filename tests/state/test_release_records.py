@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from fpgaplugin.bitstreams.history import History
+from fpgaplugin.boot import this_boot
 from fpgaplugin.cache import DeviceCache, Hold, Reason
-from fpgaplugin.frontends.dra.prepared import this_boot
 from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.bitstreams.files import fill

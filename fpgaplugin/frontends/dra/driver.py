@@ -11,6 +11,7 @@ from fpgaplugin.frontends.dra.counters import Counters
 from fpgaplugin.frontends.dra.endpoint import Endpoint
 from fpgaplugin.frontends.dra.prepared import PreparedClaims, driver_folder
 from fpgaplugin.frontends.dra.preparer import Preparer
+from fpgaplugin.frontends.dra.prompts import keep_prompting
 from fpgaplugin.frontends.dra.service import Registration, Service
 from fpgaplugin.frontends.dra.slices import Slices
 from fpgaplugin.frontends.dra.specs import ClaimSpec
@@ -72,6 +73,7 @@ class Driver:
             tasks.start("registration socket", self._register())
             tasks.start("claim spec", self._retry_spec())
             tasks.start("claim sweeper", self._sweeper.run())
+            tasks.start("checkpoint prompts", keep_prompting(self._node))
             async for _ in self._node.snapshots():
                 self._sync()
 
@@ -95,7 +97,8 @@ class Driver:
 
     def _sync(self) -> None:
         self._spec.sync(self._preparer.claims)
-        inventory, policy = self._cache.snapshot.inventory, self._cache.policy
-        healthy = (device for device in self._cache.snapshot.offer.devices() if device.healthy)
+        snapshot = self._node.snapshot()
+        inventory, policy = snapshot.inventory, self._cache.policy
+        healthy = (device for device in snapshot.offer.devices() if device.healthy)
         devices = sorted(healthy, key=lambda device: device.key)
         self._slices.offer([describe(device, inventory[device.card], policy) for device in devices])

@@ -7,7 +7,6 @@ the mode has changed. Nodes, variables and CDI specs are all derived from it and
 import asyncio
 import functools
 import logging
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,14 +21,6 @@ from fpgaplugin.node.lease import Name
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
 
 log = logging.getLogger(__name__)
-
-
-@functools.cache
-def this_boot() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:  # then every start counts as a boot
-        return os.urandom(16).hex()
 
 
 @frozen(kw_only=True)

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 from attrs import evolve
 
+from fpgaplugin.boot import this_boot
 from fpgaplugin.cache import Device
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
 from fpgaplugin.frontends.dra.attributes import loaded_function
@@ -28,7 +29,6 @@ from fpgaplugin.frontends.dra.functions import load_function
 from fpgaplugin.frontends.dra.prepared import (
     PreparedClaim,
     PreparedClaims,
-    this_boot,
 )
 from fpgaplugin.frontends.dra.specs import ClaimSpec, devices_by_name, grant_for
 from fpgaplugin.kube.answers import reading
@@ -137,7 +137,7 @@ class Preparer:
         )
 
     def _on_offer(self, name: str) -> Device:
-        for device in self._cache.snapshot.offer.devices():
+        for device in self._node.snapshot().offer.devices():
             if claimed_name(device.key) == name:
                 return device
         raise AllocationError(

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 
-from fpgaplugin.frontends.dra.prepared import this_boot
+from fpgaplugin.boot import this_boot
 from fpgaplugin.frontends.dra.preparer import Preparer
 from fpgaplugin.kube.api import ApiError
 from fpgaplugin.node.grant import AllocationError

@@ -43,7 +43,7 @@ class Allocator:
 
     def allocate(self, resource: str, demands: api.Demands) -> api.Grants:
         """All of the demands are met, or AllocationError is raised and nothing is held."""
-        find = partial(find_device, self.node.cache.snapshot, resource)
+        find = partial(find_device, self.node.snapshot(), resource)
         grants = self.node.acquire([[*map(find, demand.ids)] for demand in demands.containers])
         response = api.Grants(containers=[self._encode(grant) for grant in grants])
         for grant in grants:
