@@ -280,11 +280,15 @@ async def test_a_hot_card_whose_sensor_falls_silent_stays_out(root, node):
     counts = Counts()
     async with cache_of(root, 0.01, counts) as cache:
         await until(cache, {AF0: {"dfl-port.0": "overheated", "dfl-port.1": None}})
-        before = cache.snapshot
         hot.write_text("!EIO"), cool.write_text("!EIO")
         scans = counts.scans
         await eventually(lambda: counts.scans > scans + 10)
-        assert cache.snapshot is before
+        assert summary(cache.snapshot.offer) == {
+            AF0: {"dfl-port.0": "overheated", "dfl-port.1": None}
+        }
+        assert (
+            "sensors rule" in cache.snapshot.offer.resources[AF0].devices["dfl-port.0"].fault.cure
+        )
 
         hot.write_text("50000")
         await until(cache, {AF0: {"dfl-port.0": None, "dfl-port.1": None}})

@@ -227,10 +227,10 @@ async def test_program_asks_the_kubelet_where_the_daemon_does_not(root, node, se
 async def test_a_drain_goes_over_to_a_daemon_that_starts_meanwhile(root, node, serve, start, state):
     node.plug()
     async with StandInKubelet.running(root) as kubelet:
-        kubelet.containers["default", "tenant", "main"] = {AF0: ["dfl-port.0"]}
+        kubelet.containers["default", "tenant", "main"] = AF0, ["dfl-port.0"]
         drain = await start("drain", CARD, state)
         assert b"cordoned" in await drain.stdout.readline()
-        assert b"waiting" in await drain.stdout.readline()
+        assert b"held by" in await drain.stdout.readline()
         async with serve(state):
             assert b"cordoned" in await drain.stdout.readline()
             kubelet.containers.clear()

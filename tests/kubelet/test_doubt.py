@@ -76,6 +76,7 @@ async def test_a_restarted_kubelet_that_lists_no_pod_ends_nothing(
         serve("--node-name=n"),
     ):
         await hold_and_reprogram(kubelet, node)
+        await more_answers(kubelet)  # until it is named, any pod could be its holder
         kubelet.pods.static, kubelet.pods.others = {("a", "proxy-n")}, {("a", "web")}
         await kubelet.stop()
         kubelet.pods.synced, healthy = False, healthy_ever(kubelet)
@@ -294,7 +295,7 @@ async def test_a_second_daemon_on_a_state_folder_grants_nothing_until_the_first_
 
 async def test_a_held_card_that_comes_late_is_never_offered(root, node, serve):
     async with StandInKubelet.running(root) as kubelet:
-        kubelet.containers["default", "tenant", "main"] = {AF0: ["dfl-port.0"]}
+        kubelet.containers["default", "tenant", "main"] = AF0, ["dfl-port.0"]
         healthy = healthy_ever(kubelet)
         async with serve("--mode=region"):
             await eventually(lambda: kubelet.pods.answers)
