@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Installs the programs that the cluster is made of.
 
+have() { local c; for c; do command -v "$c" >/dev/null || return 1; done; }
+
 install_debian_packages() {
     local missing=() p
     for p in busybox-static containerd containernetworking-plugins curl \
@@ -59,4 +61,17 @@ install_containerd() {
         touch "$prefix/.complete"
     fi
     PATH=$prefix/usr/bin:$PATH
+}
+
+# Install what is missing, and put it all on the PATH.
+install_programs() {
+    CLUSTER_CACHE=$(realpath -m "${CLUSTER_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/fpgaplugin/cluster}")
+    mkdir -p "$CLUSTER_CACHE"
+    {
+        flock 9
+        install_debian_packages
+        install_kubernetes
+        PATH=${CLUSTER_BIN:+$CLUSTER_BIN:}$PATH
+        install_containerd
+    } 9>"$CLUSTER_CACHE/lock" >&2
 }
