@@ -193,7 +193,7 @@ def test_an_empty_serial_is_asked_for_again_after_a_rest(root, monkeypatch):
     assert (read().serial, read().serial_unread) == ("LATE", False)
 
 
-def test_a_reset_by_the_management_function_alone_is_a_reset(root):
+def test_a_card_is_withheld_while_its_management_function_alone_is_offline(root):
     user(root, USER, 128)
     management(root, MANAGEMENT, 33024, files={"ready": "0", "dev_offline": "1"})
     assert only_device(survey(root)).fault.reason == "resetting"

@@ -25,13 +25,14 @@ EXPECTED = {
 }
 
 
-def assert_diagnosed(devices, findings):
+def assert_diagnosed(devices, findings, models=EXPECTED):
     """Given the JSON of `list`, and that of `doctor` about cards."""
+    present = {name: chips for name, chips in CHIPS.items() if name in models}
     listed = {d["id"]: (d["model"], d["resource"], d["reason"]) for d in devices}
-    assert listed == {chips[0].id: EXPECTED[name][:3] for name, chips in CHIPS.items()}, listed
+    assert listed == {chips[0].id: EXPECTED[name][:3] for name, chips in present.items()}, listed
 
     assert [finding["subject"] for finding in findings] == sorted(listed), findings
-    for (name, chips), finding in zip(CHIPS.items(), findings, strict=True):
+    for (name, chips), finding in zip(present.items(), findings, strict=True):
         *_, reason, words = EXPECTED[name]
         assert finding["reason"] == (reason or "healthy"), finding
         assert not words or words.format(management=chips[0].management) in finding["fix"], finding

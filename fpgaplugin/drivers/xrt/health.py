@@ -104,7 +104,7 @@ def of_user(probe: Probe, user: str, management: str | None) -> Fault | None:
         return Fault(Reason.OFFLINE, "it has been shut down", cure=cures.bring_online(address))
     if ready in GONE:
         return _why_away(user, management)
-    # `xbmgmt reset` resets the whole card without a word to xocl.
+    # xclmgmt goes offline to reset the card or to program its shell, whatever xocl says.
     unaware = management and sysfs.as_number(ready)
     if unaware and (offline := _watch_flag(probe, f"{management}/dev_offline", RESETTING)):
         return _why_away(user, management) if offline is RESETTING else offline

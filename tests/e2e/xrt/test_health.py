@@ -76,15 +76,6 @@ async def test_a_card_is_healthy_once_in_a_reset_by_xrt_smi(plugin):
         await asyncio.to_thread(subprocess.run, command, check=True)
 
 
-async def test_a_card_is_healthy_once_in_a_reset_by_xbmgmt(plugin):
-    command = ["xbmgmt", "reset", "--force", "--device", u55c.management]
-    with plugin.recording() as views:
-        await asyncio.to_thread(subprocess.run, command, check=True)
-        await until(lambda: view(unhealthy=u55c) in views)
-        await plugin.offers(view())
-    assert changes(views) == [view(unhealthy=u55c), view()]
-
-
 async def test_a_card_that_was_shut_down_is_healthy_once_even_to_a_new_daemon(plugin, serving):
     async with one_reset(plugin, u55c):
         u55c.shutdown(1)

@@ -1,4 +1,4 @@
-"""One card of every model that the rig has, all in one node."""
+"""One card of every model that the rig has, a few at a time."""
 
 import json
 import os
@@ -11,15 +11,24 @@ from fpgaplugin.cli import fpgaplugin
 from tests.e2e.dfl.plugin import PATIENCE
 from tests.e2e.xrt import cards
 from tests.support.alveo_models import EXPECTED, assert_diagnosed
-from tests.support.pci_trees import U30, U55C
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _every_model():
-    cards.plug(*cards.MODELS)
+# Each card's drivers poll, and all of them together leave little of the machine's one CPU.
+FAMILIES = [
+    [name for name in EXPECTED if name.startswith(x)] for x in ("u55c", ("u30", "f1"), "u250")
+]
+# A snapshot for `make test` has them all, and needs a quiet host.
+BATCHES = [[*EXPECTED]] if "XRT_SNAPSHOTS" in os.environ else FAMILIES
 
 
-def test_a_snapshot_replays_as_the_live_node_reads(root):
+@pytest.fixture(scope="module", params=BATCHES, ids=lambda batch: batch[0])
+def models(request):
+    cards.plug(*request.param)
+    yield request.param
+    cards.unplug_all()
+
+
+def test_a_snapshot_replays_as_the_live_node_reads(root, models):
     def cli(*words):
         """In this process, since a new one takes half a minute to start beside so many cards."""
         environ = {"FPGAPLUGIN_PLUGIN_DIR": str(root), "FPGAPLUGIN_METRICS_ADDRESS": "off"}
@@ -38,20 +47,21 @@ def test_a_snapshot_replays_as_the_live_node_reads(root):
     assert taken.exit_code == 0, taken.output
     devices, findings = seen()
 
-    assert_diagnosed(devices, findings)
+    assert_diagnosed(devices, findings, models)
     assert seen("--snapshot", snapshot) == (devices, findings)
 
 
-async def test_serve_offers_the_right_devices_with_the_right_health(serving):
+async def test_serve_offers_the_right_devices_with_the_right_health(serving, models):
     view = {}
     for model, (_, resource, reason, _) in EXPECTED.items():
-        if resource:
+        if resource and model in models:
             health = "Unhealthy" if reason else "Healthy"
             view.setdefault(resource, {})[cards.CHIPS[model][0].id] = health
 
     async with serving() as plugin:
         await plugin.kubelet.until(lambda: plugin.kubelet.view == view, PATIENCE)
-        for resource, chips in ((U55C, cards.CHIPS["u55c"]), (U30, cards.CHIPS["u30"])):
+        for model in {"u55c", "u30"}.intersection(models):
+            resource, chips = EXPECTED[model][1], cards.CHIPS[model]
             await plugin.reports("temperature_celsius", 45, card=chips[0].id, source=chips[0].id,
                                  sensor="FPGA TEMP")  # fmt: skip
             grant = await plugin.kubelet.allocate(resource, chips[0].id)
