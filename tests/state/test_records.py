@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from fpgaplugin.node.lease import Scheduler
+from fpgaplugin.node.lease_store import LeaseStore
 from fpgaplugin.state.cards import CardStore, Identity, KnownCard
 from fpgaplugin.state.records import Records, StateError
 from tests.support.trees import write
@@ -113,3 +115,10 @@ def test_two_writers_and_sigkill_never_leave_half_a_record(root):
 
     loaded = Records(root, "things").load()
     assert (list(loaded.records), loaded.unreadable) == (["shared"], {})
+
+
+def test_a_folder_that_cannot_be_reached_leaves_doubt_and_raises_nothing(root):
+    unreachable = root / ("x" * 300)  # it fails as a forbidden folder does, and for root too
+
+    assert CardStore(unreachable).load().doubt
+    assert [lease.damaged for lease in LeaseStore(unreachable).load(Scheduler.KUBELET)] == [True]

@@ -158,3 +158,17 @@ def test_a_change_of_api_hands_no_port_out_twice(cluster, node, plugin):
     plugin.install(cdi=True)
     eventually(plugin.faults, {node.ports(claimed)[0]: "held"})
     plugin.install(api="dra")  # without which the claim's pod could not end
+
+
+def test_an_init_containers_card_returns_under_dra_once_its_pod_has_gone(cluster, node, plugin):
+    card = node.plug()
+    plugin.install()
+    setup = {"name": "setup", "image": os.environ["CLUSTER_IMAGE"]}
+    setup["resources"] = {"limits": {FUNCTION: 1}}
+    holder = cluster.create_pod("holder", spec={"initContainers": [setup]})
+    eventually(lambda: holder.status().get("initContainerStatuses", [{}])[0].get("started"))
+    plugin.install(api="dra")
+    eventually(plugin.faults, {node.ports(card)[0]: "held"})
+
+    holder.delete()
+    eventually(lambda: [*offered(cluster)], [card])

@@ -12,7 +12,6 @@ from tests.e2e.dfl.plugin import PATIENCE
 from tests.e2e.xrt import cards
 from tests.support.alveo_models import EXPECTED, assert_diagnosed
 
-
 # Each card's drivers poll, and all of them together leave little of the machine's one CPU.
 FAMILIES = [
     [name for name in EXPECTED if name.startswith(x)] for x in ("u55c", ("u30", "f1"), "u250")
