@@ -28,7 +28,8 @@ def _wanted(probe: Probe, card: Card) -> tuple[str | None, Pairing]:
     if card.serial:
         probe.memory[__name__] = card.serial
         return card.serial, Pairing.SERIAL
-    earlier = probe.memory.get(__name__) or dict(discovery.remembered_serials).get(card.pci.place)
+    place = "/".join((*card.pci.ancestors, slot))  # for a virtual function, its physical one's
+    earlier = probe.memory.get(__name__) or dict(discovery.remembered_serials).get(place)
     return (str(earlier) if earlier else None), Pairing.MEMORY
 
 
@@ -42,6 +43,10 @@ def _find(probe: Probe, card: Card) -> Cable:
     cable = Cable(serial=serial, pairing=pairing)
     if serial is None:
         return _without(cable, "it has no serial number to find a cable by", _STATE_IT)
+    if pairing is Pairing.MEMORY and os.path.islink(f"{card.path}/physfn"):
+        # Its claim stands, so that the cable goes to no other part of its card either.
+        cure = "join it to its physical function with `one-card`"
+        return _without(cable, "it is only a virtual function of its card", cure)
     root = str(probe.discovery.sysfs_root)
     vendors = None if pairing is Pairing.CONFIG else _CABLE_VENDORS
     found = probe.watch_for(lambda: usb.with_serial(root, serial, vendors))

@@ -24,10 +24,11 @@ def alveo(root, address, serial):
     user(root, address, 128 + (address == B), files={"xmc.u.9/serial_num": f"{serial}\n"})
 
 
-def bare(root, address=BARE):
+def bare(root, address=BARE, **more):
     """A card whose shell has been replaced."""
     name = f"xdma{address[-1]}_user"
-    function(root, address, "10ee:903f", "xdma", {"xdma/x/uevent": f"DEVNAME={name}"}, [name])
+    files = {"xdma/x/uevent": f"DEVNAME={name}"}
+    return function(root, address, "10ee:903f", "xdma", files, [name], **more)
 
 
 def where(root, **more):
@@ -116,6 +117,18 @@ def test_a_remembered_cable_goes_to_no_card_that_is_split_or_behind_other_bridge
     assert grants(root, remembered_serials=memory) == {BARE: ["xdma0_user"], A: ["xdma1_user"]}
     joined = grants(root, remembered_serials=memory, custom_cards=(evolve(XDMA, one_card="slot"),))
     assert joined == {BARE: ["xdma0_user", *cable, "xdma1_user"]}
+
+
+def test_a_remembered_cable_goes_to_no_card_whose_virtual_function_is_anothers(root):
+    virtual, memory = "0000:3b:04.2", ((PLACE_A, "XFL1"),)
+    bare(root, virtual, physfn=bare(root))
+    cable = plug_cable(root, 1, "XFL1", 5, 0)
+    split = grants(root, remembered_serials=memory)
+    assert split == {BARE: ["xdma0_user"], virtual: ["xdma2_user"]}
+    alone = grants(root, remembered_serials=memory, custom_cards=(evolve(XDMA, address=virtual),))
+    assert alone == {virtual: ["xdma2_user"]}
+    joined = grants(root, remembered_serials=memory, custom_cards=(evolve(XDMA, one_card="slot"),))
+    assert joined == {BARE: ["xdma0_user", *cable, "xdma2_user"]}
 
 
 async def test_what_cards_say_replaces_the_memory(root):
