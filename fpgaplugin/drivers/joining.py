@@ -58,7 +58,10 @@ def _keep_groups_whole(cards: dict[str, Card]) -> None:
             sharers.setdefault(group, set()).add(card.id)
 
     def judged(port: Port, card: Card) -> Port:
-        if port.fault or not (others := sharers.get(port.group, set()) - {card.id}):
+        others = sharers.get(port.group, set()) - {card.id}
+        if card.group:  # it may be an IOMMU group, of which `one-card` gave another card a function
+            others |= {other for other in sharers[card.group] - {card.id} if cards[other].whole}
+        if port.fault or not others:
             return port
         detail = f"{port.name} is in one IOMMU group with {min(others)}"
         cure = "unbind one of them from vfio-pci, or move the card to a slot that has ACS"

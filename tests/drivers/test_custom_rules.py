@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from fpgaplugin import drivers
 from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.drivers import CardRule
 from fpgaplugin.drivers.custom import nodes
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.support.pci_trees import (
+    bind,
     folder,
     function,
     link,
@@ -84,6 +86,21 @@ def test_a_rule_names_nodes_that_have_no_parent(root):
     }
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "exclude-nodes: xdma/card*/control",
+        "nodes: 'xdma/card0/*', exclude-nodes: xdma/card0/control",
+        "nodes: 'xdma/card0/*', exclude-nodes: control",
+    ],
+)
+def test_a_node_can_be_left_out_by_the_name_of_a_link_to_it(root, body):
+    card(root, A0, "xdma0_control", "xdma0_user")
+    for end in ("control", "user"):
+        link(root / "dev/xdma/card0" / end, root / f"dev/xdma0_{end}")
+    assert grants(root, f"driver: xdma, {body}") == {A0: ["xdma0_user"]}
+
+
 def test_a_named_node_never_goes_to_two_cards(root):
     coyote(root, A0, 0), coyote(root, B0, 1)
     both = {A0: "conflict", B0: "conflict"}
@@ -142,6 +159,24 @@ def test_half_a_card_is_not_offered(root):
         assert grants(root, f"address: '3b:00.*', one-card: true{more}") == {A0: "incomplete"}
 
 
+def test_a_virtual_function_does_not_stand_in_for_a_physical_one(root):
+    first = card(root, A0, "a")
+    card(root, "0000:3b:04.0", "v", physfn=first), card(root, "0000:3b:04.1", "w", physfn=first)
+    two = "one-card: true, functions: 2"
+    assert grants(root, f"driver: xdma, {two}") == {A0: "incomplete"}
+    assert grants(root, f"address: '3b:04.*', {two}") == {"0000:3b:04.0": ["v", "w"]}
+    card(root, A1, "b")
+    assert grants(root, f"driver: xdma, {two}") == {A0: ["a", "b", "v", "w"]}
+
+
+def test_a_function_that_is_bound_later_is_counted_at_the_next_poll(root):
+    card(root, A0, "a"), card(root, B0, "b", driver=None)
+    probe = drivers.Probe(discovery(root, custom_cards=rules("driver: xdma, one-card: all")))
+    assert drivers.read(probe, "bus/pci/devices", A0).group_size == 1
+    bind(root, B0, "xdma")
+    assert probe.changed()
+
+
 async def test_a_card_that_loses_a_function_is_withheld_until_it_is_back(root):
     card(root, A0, "a"), card(root, A1, "b")
     where = discovery(root, custom_cards=rules("driver: xdma, one-card: true"))
@@ -158,6 +193,12 @@ async def test_a_card_that_loses_a_function_is_withheld_until_it_is_back(root):
 def test_two_cards_in_one_iommu_group_are_withheld(root):
     vfio(root, A0, 7), vfio(root, A1, 8), vfio(root, B0, 8)
     assert grants(root, "driver: vfio-pci, one-card: true") == {A0: "conflict", B0: "conflict"}
+
+
+def test_a_function_in_the_iommu_group_of_a_joined_card_is_withheld_too(root):
+    vfio(root, A0, 7), vfio(root, B0, 7)
+    bodies = "address: '3b:00.*', one-card: true", "driver: vfio-pci"
+    assert grants(root, *bodies) == {A0: "conflict", B0: "conflict"}
 
 
 def test_a_host_driver_in_the_group_is_seen_without_sys_kernel(root):

@@ -62,7 +62,7 @@ class Custom(Driver):
         size = None
         if whole := _card_of(rule, path):
             port, group = evolve(port, group=group), whole
-            size = rule.functions or self._count(probe, path, rule)
+            size = self._count(probe, path, rule)
         return Card(
             id=function.address,
             driver=self.name,
@@ -85,10 +85,12 @@ class Custom(Driver):
         return any(driver in o.kernel_drivers and not o.yields_to_rules for o in self._built_in)
 
     def _count(self, probe: Probe, function: str, rule: CardRule) -> int:
-        """How many functions of its card are on the bus, read or not, and bound or not."""
+        """How many functions its card should have, read or not, and bound or not."""
         discovery, card = probe.discovery, _card_of(rule, function)
         bus = f"{discovery.sysfs_root}/bus/pci/devices"
         links = probe.watch_for(lambda: sysfs.matching(bus, sysfs.PCI_ADDRESS))
+        # One that is bound later joins the card, and no event of this function's says so.
+        probe.watch_for(lambda: [sysfs.link_name(f"{link}/driver") for link in links])
         members = [
             path
             for path in map(sysfs.follow, links)
@@ -100,7 +102,9 @@ class Custom(Driver):
         assert isinstance(seen, set)
         virtual = [path for path in members if os.path.islink(f"{path}/physfn")]
         seen.update(path for path in members if path not in virtual)
-        return len(seen) + len(virtual)
+        if not seen:  # the rules pick only virtual ones, so those are what `functions` counts
+            return max(rule.functions or 0, len(virtual))
+        return max(rule.functions or 0, len(seen)) + len(virtual)
 
     def objection_to_group(self, members: Sequence[Card]) -> Fault | None:
         size = max(member.group_size or 0 for member in members)

@@ -96,14 +96,28 @@ def _objection(discovery: Discovery, port: Port, pattern: str, found: list[str])
     return None
 
 
+def _excluded_by_link(discovery: Discovery, rule: CardRule) -> set[str]:
+    """The real names of the nodes that are excluded under a name that udev gave them."""
+    root = discovery.dev_root
+    patterns = (*rule.nodes, *rule.exclude_nodes) if rule.exclude_nodes else ()
+    names = (name for pattern in patterns for name in glob.glob(pattern, root_dir=root))
+    links = (name for name in names if is_excluded(rule, name) and os.path.islink(root / name))
+    return {os.path.relpath(os.path.realpath(root / name), root) for name in links}
+
+
 def as_ruled(probe: Probe, port: Port, rule: CardRule) -> Port:
     """Add the nodes that a rule names, and take away those that it excludes."""
     discovery = probe.discovery
     expanded = probe.watch_for(lambda: [[*_expand(discovery, pattern)] for pattern in rule.nodes])
-    kept = [node for node in port.nodes if not is_excluded(rule, node.name)]
+    linked = probe.watch_for(lambda: _excluded_by_link(discovery, rule))
+
+    def is_wanted(name: str) -> bool:
+        return name not in linked and not is_excluded(rule, name)
+
+    kept = [node for node in port.nodes if is_wanted(node.name)]
     named: list[str] = []
     for pattern, found in zip(rule.nodes, expanded, strict=True):
-        wanted = [name for name in found if not is_excluded(rule, name)]
+        wanted = [*filter(is_wanted, found)]
         if fault := (wanted or not found) and _objection(discovery, port, pattern, wanted):
             return evolve(port, nodes=tuple(kept), fault=port.fault or fault)
         named += (name for name in wanted if name not in {*named, *(n.name for n in kept)})
