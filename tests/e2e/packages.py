@@ -35,7 +35,7 @@ def debian(package):
     """
 
     def unpack(prefix):
-        with tempfile.TemporaryDirectory() as downloads:
+        with locked("apt"), tempfile.TemporaryDirectory() as downloads:
             run(*APT, "update")
             run(*APT, "download", package, cwd=downloads)
             run("dpkg-deb", "-x", *Path(downloads).glob("*.deb"), prefix)
@@ -46,11 +46,12 @@ def debian(package):
 def system(*packages):
     """Install on this machine those Debian packages that it lacks, with their dependencies."""
     query = ["dpkg-query", "-Wf", "${Package} ${db:Status-Status}\n", *packages]
-    known = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
-    if missing := [name for name in packages if f"{name} installed" not in known]:
-        apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", *APT]
-        run(*apt, "update")
-        run(*apt, "install", "--no-install-recommends", *missing)
+    with locked("apt"):  # suites run side by side, and `update` does not wait its turn
+        known = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+        if missing := [name for name in packages if f"{name} installed" not in known]:
+            apt = ["sudo"] * (os.geteuid() != 0) + ["env", "DEBIAN_FRONTEND=noninteractive", *APT]
+            run(*apt, "update")
+            run(*apt, "install", "--no-install-recommends", *missing)
     return Path("/usr/bin")
 
 

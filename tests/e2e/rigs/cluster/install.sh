@@ -12,8 +12,12 @@ install_debian_packages() {
     done
     ((${#missing[@]})) || return 0
     say "installing ${missing[*]}"
-    apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}"
+    # The lock is that of packages.py, since another suite may be installing too.
+    local lock=${XDG_CACHE_HOME:-$HOME/.cache}/fpgaplugin/apt.lock
+    mkdir -p "${lock%/*}"
+    flock "$lock" apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive flock "$lock" \
+        apt-get -qq install --no-install-recommends "${missing[@]}"
 }
 
 install_kubernetes() {
