@@ -215,6 +215,7 @@ async def test_a_grant_of_a_name_leaves_the_card_that_used_to_have_it(root, node
         swap_numbers(node)
         expected = {AF0: {"dfl-port.0": "Healthy", "dfl-port.1": "Unhealthy"}}
         await kubelet.until(lambda: kubelet.view == expected)
+        await more_answers(kubelet)  # until it is named, the next pod could be its holder
 
         await kubelet.allocate(AF0, "dfl-port.0", pod="two")
         await more_answers(kubelet)
