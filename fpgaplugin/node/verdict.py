@@ -77,8 +77,13 @@ def _may_be_an_init_containers(
 
 
 def _may_be_forgotten(lease: Lease, inquiry: Inquiry, said: Testimony, answer: Answer) -> bool:
-    """Whether the kubelet may have lost its checkpoint in a restart, while the pod ran on."""
-    if not (lease.pods and lease.kubelet) or lease.claim_uid or said.running is not None:
+    """Whether the kubelet may have lost its checkpoint in a restart, while the pod ran on.
+
+    A holder that was never named could be any pod, so that doubt would never end.
+    """
+    if not (lease.holders and lease.pods and lease.kubelet):
+        return False
+    if lease.claim_uid or said.running is not None:
         return False
     same_boot = lease.kubelet.rpartition("/")[0] == answer.kubelet.rpartition("/")[0]
     return same_boot and answer.kubelet not in (lease.kubelet, inquiry.recorded_by)

@@ -60,6 +60,11 @@ def test_only_the_checkpoint_speaks_for_a_kubelet_that_has_restarted_blank(first
     assert verdict == expected
 
 
+def test_the_checkpoint_of_a_restarted_kubelet_ends_an_init_containers_lease():
+    said = (said_at(time, kubelet="second") for time in (5, 10))
+    assert verdicts(INIT, *said, recorded=False)[-1] == ENDED
+
+
 def test_the_kubelet_that_named_a_pod_is_believed_with_no_pod_left():
     assert verdicts(NAMED, *(said_at(time, [], synced=False) for time in (5, 6)))[-1] == ENDED
 
