@@ -134,7 +134,7 @@ async def test_a_waiting_job_starts_after_a_hot_plug(agent, node):
     "line",
     [
         rf"intel/fpga/{NLB0}\[dfl-port.0\] +45 / 95 C",
-        rf"{ALVEO}\[[0-9a-f:.]+\] +52 / 97 C",
+        rf"{ALVEO}\[[0-9a-f:.]+\] +52 / 92 C",
         r"temperature.dfl_fme_thermal.temp1 += 97 / 95 C",
         r"power.dfl_fme_power.power1 += 25 / 66 W",
         r"link-speed.\S+ += 8 / 8 GT/s",
@@ -161,7 +161,7 @@ async def test_a_reserved_card_that_changes_group_is_unhealthy_until_the_plugin_
     await eventually(lambda: agent.variables("holder"), timeout=60)
     node.program("dfl-port.4", AFTER)
     moved = await eventually(lambda: agent.device(intel(AFTER), "dfl-port.4"), timeout=60)
-    assert "until the plugin restarts" in moved["HealthDescription"]
+    assert "run `fpgaplugin release`" in moved["HealthDescription"]
     assert not agent.would_place(intel(AFTER))
 
     (plugin,) = agent.plugins()

@@ -34,12 +34,16 @@ REASONS = {
     "FpgaCardFailed": "dead fatal-error overheated stuck hung unreadable bad-state",
     "FpgaFirewallTripped": "firewall",
     "FpgaCardUnusable": (
-        "resetting offline not-ready factory-image incomplete no-node bad-id conflict"
+        "resetting offline not-ready factory-image incomplete no-node no-vfio no-cable bad-id "
+        "conflict unverified"
     ),
     "FpgaStalePath": "stale-path",
     "FpgaCdiSpecUnwritable": "no-cdi-spec",
     # A missing card has no devices, and an alert of its own.
-    None: "recovering programming empty no-region management-only ignored cordoned held missing",
+    None: (
+        "recovering programming empty no-region management-only no-iommu ignored cordoned held "
+        "missing"
+    ),
 }
 
 
