@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.e2e.rigs.vm.building import Failed, install
-from tests.e2e.rigs.vm.machine import boot
+from tests.e2e.rigs.vm.machine import CrashedAtBoot, boot
 
 PACKAGES = ["qemu-system-x86", "busybox-static", "cpio"]
 
@@ -35,6 +35,11 @@ def _add_options(add):
     add("command", nargs="+", metavar="COMMAND")
 
 
+def _run(family, guest, args):
+    with tempfile.TemporaryDirectory(prefix=f"{family}-vm-") as work:
+        return boot(family, guest, args, Path(work))
+
+
 def main(family, description, add_options, make_guest):
     """Be `FAMILY-vm/run`. `add_options(add)` adds its flags, and `make_guest(args)` reads them."""
     usage = "%(prog)s [options] -- COMMAND..."
@@ -45,9 +50,11 @@ def main(family, description, add_options, make_guest):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that cleanup runs
     try:
         install(PACKAGES)
-        guest = make_guest(args)
-        with tempfile.TemporaryDirectory(prefix=f"{family}-vm-") as work:
-            sys.exit(boot(family, guest, args, Path(work)))
+        try:
+            sys.exit(_run(family, make_guest(args), args))
+        except CrashedAtBoot:  # QEMU 7.2 does so once in some dozens of boots
+            print(f"{family}-vm: QEMU crashed while booting; booting again", file=sys.stderr)
+            sys.exit(_run(family, make_guest(args), args))
     except Failed as failure:
         print(*failure.log, f"{family}-vm: {failure}", sep="\n", file=sys.stderr)
         sys.exit(failure.status)

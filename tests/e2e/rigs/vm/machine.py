@@ -1,6 +1,7 @@
 """Boots a guest in QEMU, plays its cards, and relays its command's output and exit status."""
 
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -11,14 +12,19 @@ from tests.e2e.rigs.vm.building import TIMED_OUT, Failed
 from tests.e2e.rigs.vm.guest import initramfs
 
 
+class CrashedAtBoot(Failed):
+    """QEMU itself crashed, before the command had printed anything."""
+
+
 def _thread(function, *arguments):
     started = threading.Thread(target=function, args=arguments, daemon=True)
     started.start()
     return started
 
 
-def _relay(sock, stream):
+def _relay(sock, stream, printed):
     while data := sock.recv(65536):
+        printed.set()
         try:
             stream.buffer.write(data)
             stream.flush()
@@ -136,7 +142,10 @@ def boot(family, guest, args, work):
         qemu.add_slot(n, functions)
     qemu.words += [*guest.qemu_arguments, *args.qemu]
 
-    relays = [_thread(_relay, stdout, sys.stdout), _thread(_relay, stderr, sys.stderr)]
+    printed = threading.Event()
+    relays = [
+        _thread(_relay, *ends, printed) for ends in ((stdout, sys.stdout), (stderr, sys.stderr))
+    ]
     machine = qemu.start()
     expired = threading.Event()
     timer = threading.Timer(args.timeout, lambda: (expired.set(), machine.kill()))
@@ -151,6 +160,8 @@ def boot(family, guest, args, work):
         relay.join()
     if expired.is_set():
         raise Failed(f"timed out after {args.timeout:g} s", console, TIMED_OUT)
+    if status is None and machine.returncode == -signal.SIGSEGV:
+        raise (Failed if printed.is_set() else CrashedAtBoot)("QEMU crashed", console)
     if status is None:
         raise Failed(f"the guest stopped before the command finished{guest.suspects}", console)
     return status
