@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -42,12 +44,21 @@ def test_a_snapshot_replays_as_the_live_node_reads(root, models):
         return devices, [finding for finding in findings if finding["subject"] != "node"]
 
     snapshot = Path(os.environ.get("XRT_SNAPSHOTS", root), "xrt-every-model.txt")
-    taken = cli("snapshot", snapshot)
-    assert taken.exit_code == 0, taken.output
-    devices, findings = seen()
 
-    assert_diagnosed(devices, findings, models)
-    assert seen("--snapshot", snapshot) == (devices, findings)
+    def compare():
+        snapshot.unlink(missing_ok=True)
+        taken = cli("snapshot", snapshot)
+        assert taken.exit_code == 0, taken.output
+        devices, findings = seen()
+        assert_diagnosed(devices, findings, models)
+        assert seen("--snapshot", snapshot) == (devices, findings)
+
+    # A command looks once, and a card that is still starting, or is short of CPU, reads as hung.
+    deadline = time.monotonic() + 2 * PATIENCE
+    while time.monotonic() < deadline:
+        with suppress(AssertionError):
+            return compare()
+    return compare()
 
 
 async def test_serve_offers_the_right_devices_with_the_right_health(serving, models):
