@@ -139,8 +139,8 @@ async def test_a_grant_follows_its_card_through_a_rescan_in_another_order(plugin
     for card in reversed(cards):
         card.rescan()
     assert cards[0].ports == ["dfl-port.2", "dfl-port.3"]
-    # The kubelet still counts dfl-port.1 as the pod's, and the pod's port is now dfl-port.3.
-    await plugin.offers({AF0: ports(0, 2, unhealthy=[1]), AF3: ports(unhealthy=[3])})
+    # The pod's port is now dfl-port.3. Its CDI name never leads to the new dfl-port.1.
+    await plugin.offers({AF0: ports(0, 1, 2), AF3: ports(unhealthy=[3])})
     assert nodes_of(granted) == ["/dev/dfl-port.3"]
     metrics = await plugin.gives_reason("dfl-port.3", "held")
     (holder,) = metrics.series("device_holder", holder_pod="tenant")
