@@ -106,14 +106,16 @@ class Visit:
                 self._why_not = f"the daemon has another {' and '.join(sorted(differing))}"
         return None
 
-    def finds_daemon(self, within: float = 0.0) -> bool:
+    def wait_for_daemon(self, within: float) -> Client | None:
         deadline = time.monotonic() + within
-        while not (client := self.daemon()):
-            if time.monotonic() >= deadline:
-                return False
+        while not (client := self.daemon()) and time.monotonic() < deadline:
             time.sleep(_RETRY_INTERVAL)
-        client.close()
-        return True
+        return client
+
+    def finds_daemon(self, within: float = 0.0) -> bool:
+        if client := self.wait_for_daemon(within):
+            client.close()
+        return client is not None
 
     @contextmanager
     def here(self, *, keeping: bool = False, replay: Config | None = None) -> Iterator[Client]:

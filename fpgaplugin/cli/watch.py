@@ -1,7 +1,7 @@
 """``fpgaplugin watch``"""
 
 import json
-import time
+import math
 from collections.abc import Generator
 from contextlib import closing, suppress
 from datetime import UTC, datetime
@@ -19,7 +19,6 @@ from fpgaplugin.text import printable
 
 _STYLES = {"added": "green", "updated": "yellow", "removed": "red"}
 _TIMES = ("poll-interval", "hold-down")
-_RETRY_INTERVAL = 0.2
 
 
 def _print_json(diff: Diff) -> None:
@@ -58,8 +57,8 @@ def _offers(visit: Visit) -> Generator[Offer, None, None]:
                 raise
     while True:
         say("the daemon has stopped; waiting for it")
-        while not (client := visit.daemon()):
-            time.sleep(_RETRY_INTERVAL)
+        client = visit.wait_for_daemon(within=math.inf)
+        assert client
         with closing(client), suppress(HungUp):
             yield from client.follow(Offer, "watch")
 
