@@ -108,6 +108,7 @@ END
     # The commands for COMMAND are this script, called by other names.
     ln -s "$SELF" bin/cluster-import
     ln -s "$SELF" bin/cluster-kubelet
+    ln -s "$SELF" bin/cluster-gates
 }
 
 # A docker archive holding only busybox. Its default command waits forever, so
@@ -156,37 +157,39 @@ await() { # PROGRAM CHECK...
     done
 }
 
+gates() { echo "--feature-gates=$(cat "$CLUSTER_DIR/gates" 2>/dev/null || echo "${CLUSTER_FEATURE_GATES:-}")"; }
+
 start_kubelet() {
     if alive kubelet; then return; fi
     # shellcheck disable=SC2086  # CLUSTER_KUBELET_ARGS is a list of words
     daemon kubelet -v=2 --config="$CLUSTER_DIR/kubelet.yaml" \
         --kubeconfig="$CLUSTER_DIR/kubelet.conf" --node-ip="$NODE_IP" \
         --container-runtime-endpoint=unix:///run/containerd/containerd.sock \
-        --feature-gates="${CLUSTER_FEATURE_GATES:-}" ${CLUSTER_KUBELET_ARGS:-}
+        "$(gates)" ${CLUSTER_KUBELET_ARGS:-}
     await kubelet curl -fs http://127.0.0.1:10248/healthz
     await kubelet kubelet_listens
 }
 
 kubelet_listens() { [[ $(ss -Hxl src /var/lib/kubelet/device-plugins/kubelet.sock) ]]; }
 
-stop_kubelet() {
-    alive kubelet || return 0
-    kill -s "${SIGNAL:-TERM}" "$(cat "$CLUSTER_DIR/kubelet.pid")"
-    while alive kubelet; do sleep 0.1; done
+stop() { # PROGRAM
+    alive "$1" || return 0
+    kill -s "${SIGNAL:-TERM}" "$(cat "$CLUSTER_DIR/$1.pid")"
+    while alive "$1"; do sleep 0.1; done
 }
+
+stop_kubelet() { stop kubelet; }
 
 node_ready() {
     [[ $(kubectl get node "$NODE" -o \
         'jsonpath={.status.conditions[?(@.type=="Ready")].status}{.spec.taints}') == True ]]
 }
 
-start_cluster() {
-    local gates=--feature-gates=${CLUSTER_FEATURE_GATES:-}
-    local controller=("$gates" --kubeconfig=admin.conf --leader-elect=false --secure-port=0)
-
-    daemon containerd --config containerd.toml
-    daemon etcd --data-dir=/run/etcd
-    daemon kube-apiserver "$gates" --etcd-servers=http://127.0.0.1:2379 \
+start_api_server() {
+    local apis=()
+    # With this gate, the scheduler of 1.34 places no pod until it can list DeviceTaintRules.
+    [[ $(gates) != *DRADeviceTaints=[Tt]rue* ]] || apis=(--runtime-config=resource.k8s.io/v1alpha3=true)
+    daemon kube-apiserver "$(gates)" "${apis[@]}" --etcd-servers=http://127.0.0.1:2379 \
         --secure-port=443 --advertise-address="$NODE_IP" \
         --service-cluster-ip-range="$SERVICE_CIDR" --allow-privileged \
         --tls-cert-file=api.crt --tls-private-key-file=api.key \
@@ -195,10 +198,10 @@ start_cluster() {
         --service-account-issuer=https://kubernetes.default.svc \
         --service-account-key-file=api.crt --service-account-signing-key-file=api.key \
         --kubelet-preferred-address-types=InternalIP
+}
 
-    build_image
-    await containerd test -S /run/containerd/containerd.sock
-    cluster-import busybox.tar >/dev/null
+start_api_clients() {
+    local controller=("$(gates)" --kubeconfig=admin.conf --leader-elect=false --secure-port=0)
     await kube-apiserver kubectl get --raw /readyz
 
     daemon kube-controller-manager "${controller[@]}" --root-ca-file=api.crt \
@@ -208,6 +211,27 @@ start_cluster() {
     start_kubelet
     await kube-controller-manager kubectl get serviceaccount/default configmap/kube-root-ca.crt
     await kubelet node_ready
+}
+
+start_cluster() {
+    daemon containerd --config containerd.toml
+    daemon etcd --data-dir=/run/etcd
+    start_api_server
+    build_image
+    await containerd test -S /run/containerd/containerd.sock
+    cluster-import busybox.tar >/dev/null
+    start_api_clients
+}
+
+# Objects and running pods stay, as they do when an administrator changes the gates.
+change_gates() { # GATES
+    cd "$CLUSTER_DIR"
+    echo "${CLUSTER_FEATURE_GATES:+$CLUSTER_FEATURE_GATES,}$1" >gates
+    for program in kubelet kube-{scheduler,controller-manager,apiserver}; do
+        SIGNAL=KILL stop "$program"
+    done
+    start_api_server
+    start_api_clients
 }
 
 # Process 1 of the namespaces: when it exits, the kernel ends everything else.

@@ -2,8 +2,9 @@
 
 Register layouts are those that the drivers in drivers/fpga/dfl*.c expect.
 
-    BAR0  FME: header, thermal, power, global error, PR management (4 KiB each)
-    BAR2  one 512 KiB window per port: header, error, and the AFU at +256 KiB
+    BAR0  FME: header, thermal, power, global error, PR management, memory (4 KiB each)
+    BAR2  one 512 KiB window per port: header, error, perhaps an IOPLL, and the AFU at
+          +256 KiB, through which the card's memory is reached
 
 A port-only card looks like a virtual function seen from inside a VM: it has a
 single port in BAR0 and no FME.
@@ -16,6 +17,9 @@ AFU id is the first 16 bytes of the payload, so that `afu_id` in sysfs reads
 import struct
 import time
 
+from clocks import FractionalPll, Iopll
+from memory import Memory
+
 from tests.e2e.rigs.vm import pci
 
 ALL_ONES = (1 << 64) - 1
@@ -25,8 +29,11 @@ BOOT_AFU_ID = 0xD8424DC4A4A3C413F89E433683F9040B
 # Device feature header types.
 AFU, PRIVATE, FIU = 1, 3, 4
 # Where each feature starts, within BAR0 and within a port's window.
-THERMAL, POWER, FME_ERR, PR = 0x1000, 0x2000, 0x3000, 0x4000
-PORT_ERR, PORT_AFU, PORT_WINDOW = 0x1000, 0x40000, 0x80000
+THERMAL, POWER, FME_ERR, PR, EMIF = 0x1000, 0x2000, 0x3000, 0x4000, 0x5000
+PORT_ERR, PORT_IOPLL, PORT_AFU, PORT_WINDOW = 0x1000, 0x2000, 0x40000, 0x80000
+PORT_MEMORY = PORT_AFU + 0x10000
+# A port's `pll`. The fractional one has its registers in the port's header.
+ARRIA_10, STRATIX_10, AGILEX_7, NO_PLL = 0, 1, 2, 9
 # Error registers, named after their sysfs files. Writing a 1 clears a bit.
 FME_ERRORS = {
     "fme_errors": FME_ERR + 0x10,
@@ -40,30 +47,51 @@ PR_RESET, PR_RESET_ACK, PR_START, PR_COMPLETE = 1, 1 << 4, 1 << 12, 1 << 13
 TEMP_MAX, TEMP_CRIT, TEMP_EMERGENCY = 90, 95, 100  # degrees C
 
 
-def header(kind, feature_id, next_offset=0x1000, last=False):
-    return kind << 60 | last << 40 | next_offset << 16 | feature_id
+def header(kind, feature_id, next_offset=0x1000, last=False, revision=0):
+    return kind << 60 | last << 40 | next_offset << 16 | revision << 12 | feature_id
 
 
 class Port(pci.Fabric):
     """One reconfigurable slot. Its public attributes are the `dfl-card` keys."""
 
-    SETTABLE = ("afu_id", "errors", "power_state")
+    SETTABLE = ("afu_id", "errors", "power_state", "pll", "pll_broken")
 
-    def __init__(self, number):
+    def __init__(self, number, memory):
         super().__init__()
         self.afu_id = BOOT_AFU_ID
         self.errors = 0
         self.power_state = 0
+        self.pll = ARRIA_10
+        self.pll_broken = 0
+        self.clocks = [312.5, 156.25]
+        self.clocks_at_reset = self.clocks
+        self._plls = FractionalPll(self), Iopll(self)
+        self._memory = memory
         self._regs = {
-            0x00: header(FIU, 1),
             0x18: PORT_AFU,
             0x30: 256 << 8 | number,  # AFU window in KiB, port id
             0x38: 0,  # control
-            PORT_ERR: header(PRIVATE, 0x10, last=True),
             PORT_AFU: header(AFU, 0, 0, last=True),
         }
 
+    def _clock_register(self, offset):
+        """Return the PLL that answers at an offset, if any, and which of its four it is."""
+        pll, first = (0, 0x50) if self.pll == ARRIA_10 else (1, PORT_IOPLL + 8)
+        number = (offset - first) // 8
+        return self._plls[pll] if 0 <= number < 4 else None, number
+
     def read(self, offset):
+        pll, number = self._clock_register(offset)
+        if pll:
+            return pll.read(number)
+        if offset >= PORT_MEMORY:
+            return self._memory.load(offset - PORT_MEMORY)
+        if offset == 0:
+            return header(FIU, 1, revision=self.pll != ARRIA_10)
+        if offset == PORT_ERR:
+            return header(PRIVATE, 0x10, last=self.pll in (ARRIA_10, NO_PLL))
+        if offset == PORT_IOPLL:
+            return header(PRIVATE, 0x14, last=True, revision=self.pll - STRATIX_10 & 0xF)
         if offset == 0x40:
             return self.power_state << 8
         if offset == PORT_ERR + 0x10:
@@ -77,8 +105,14 @@ class Port(pci.Fabric):
         return self._regs.get(offset, 0)
 
     def write(self, offset, value):
-        if offset == 0x38:  # bit 0 requests a reset, bit 4 acknowledges it
+        pll, number = self._clock_register(offset)
+        if pll:
+            pll.write(number, value)
+        elif offset >= PORT_MEMORY:
+            self._memory.store(offset - PORT_MEMORY, value)
+        elif offset == 0x38:  # bit 0 requests a reset, bit 4 acknowledges it
             reset = value & 1
+            self.clocks_at_reset = self.clocks
             self.resets += reset & ~self._regs[offset]
             self._regs[offset] = value & ~0x10 | reset << 4
         elif offset == PORT_ERR + 0x10:
@@ -92,7 +126,8 @@ class Card(pci.Function):
 
     SETTABLE = (
         "dead", "latency_ms", "temperature", "power", "interface_id",
-        "pr_error", "pr_delay_ms", *FME_ERRORS,
+        "pr_error", "pr_delay_ms", "memory_revision", "memory_cal_fail", "clear_delay_ms",
+        *FME_ERRORS,
     )  # fmt: skip
 
     def __init__(self, ports=1, port_only=False):
@@ -105,7 +140,12 @@ class Card(pci.Function):
         self.pr_delay_ms = 0
         for name in FME_ERRORS:
             setattr(self, name, 0)
-        self.ports = [Port(n) for n in range(1 if port_only else ports)]
+        self.memory_revision = 0
+        self.memory_cal_fail = 0
+        self.clear_delay_ms = 20
+        self.clears = 0
+        self._memory = Memory(self)
+        self.ports = [Port(n, self._memory) for n in range(1 if port_only else ports)]
 
         self._port_only = port_only
         bars = {0: PORT_WINDOW} if port_only else {0: 0x80000, 2: 4 * PORT_WINDOW}
@@ -123,7 +163,7 @@ class Card(pci.Function):
             POWER: header(PRIVATE, 2),
             POWER + 0x10: 66 << 8 | 60,  # thresholds in watts
             FME_ERR: header(PRIVATE, 4),
-            PR: header(PRIVATE, 5, last=True),
+            PR: header(PRIVATE, 5),
             PR_CONTROL: 0,
             PR_ERROR: 0,
         }
@@ -154,6 +194,10 @@ class Card(pci.Function):
             block.write(offset, value)
 
     def read(self, offset):
+        if offset == EMIF:
+            return header(PRIVATE, 9, last=True, revision=self.memory_revision)
+        if offset > EMIF:
+            return self._memory.read(offset - EMIF)
         if offset == THERMAL + 0x08:
             alarms = (self.temperature >= TEMP_MAX) | (self.temperature >= TEMP_CRIT) << 1
             return alarms << 32 | TEMP_EMERGENCY << 24 | (0x80 | TEMP_CRIT) << 8 | 0x80 | TEMP_MAX
@@ -187,6 +231,8 @@ class Card(pci.Function):
             self._regs[offset] = value & ~PR_RESET_ACK
             if value & PR_COMPLETE:
                 self._pr_due = time.monotonic() + self.pr_delay_ms / 1000
+        elif offset > EMIF:
+            self._memory.write(offset - EMIF, value)
         elif offset == PR_ERROR:
             self._regs[offset] &= ~value
         elif offset in (POWER + 0x10, FME_ERR + 0x68):  # power limits, error injection
@@ -220,5 +266,5 @@ def control(cards, name, settings):
     return {
         key: f"{value:032x}" if key.endswith("_id") else value
         for key, value in pci.state(target).items()
-        if key != "ports"
+        if key not in ("ports", "ram")
     }

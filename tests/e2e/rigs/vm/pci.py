@@ -1,11 +1,42 @@
 """An emulated PCI function, and the protocol by which QEMU's `x-pci-proxy-dev` reaches it."""
 
 import hashlib
+import os
+import socket
 import struct
 
 # QEMU's multi-process protocol: a (command, body size) header, then the body.
 MESSAGE = struct.Struct("=i4xQ")
 SYNC_MEMORY, REPLY, CONFIG_WRITE, CONFIG_READ, BAR_WRITE, BAR_READ, SET_IRQFD, RESET = range(8)
+
+
+class Ram:
+    """The guest's memory, as a card reaches it. An IOMMU would not translate its addresses."""
+
+    MOST_REGIONS = 8
+
+    def __init__(self):
+        self._regions = []
+
+    def remap(self, body, files):
+        for file, *_ in self._regions:
+            os.close(file)
+        starts, sizes, offsets = struct.iter_unpack(f"={self.MOST_REGIONS}Q", body)
+        self._regions = list(zip(files, starts, sizes, offsets, strict=False))
+
+    def _find(self, address):
+        for file, start, size, offset in self._regions:
+            if start <= address < start + size:
+                return file, address - start + offset
+        raise ValueError(f"the guest has no memory at {address:#x}")
+
+    def read(self, address, size):
+        file, offset = self._find(address)
+        return os.pread(file, size, offset)
+
+    def write(self, address, data):
+        file, offset = self._find(address)
+        os.pwrite(file, data, offset)
 
 
 class Function:
@@ -16,6 +47,7 @@ class Function:
         self._bar_sizes = bar_sizes
         self._writable = writable
         self._config = bytearray(256)
+        self.ram = Ram()
 
     def _identify(self, vendor_id, device_id):
         """Start the configuration space afresh, as a processing accelerator's."""
@@ -94,13 +126,20 @@ def _answer(function, command, body):
 
 def serve(function, sock):
     """Answer QEMU's accesses to `function` until it hangs up."""
-    stream = sock.makefile("rb")
     reply = MESSAGE.pack(REPLY, 8)
     try:
-        while len(head := stream.read(MESSAGE.size)) == MESSAGE.size:
+        while True:
+            head, files, _, _ = socket.recv_fds(sock, MESSAGE.size, Ram.MOST_REGIONS)
+            if len(head) < MESSAGE.size:
+                return
             command, length = MESSAGE.unpack(head)
-            body = stream.read(length)
-            if command not in (SYNC_MEMORY, SET_IRQFD):  # no DMA, no interrupts, no reply
+            body = sock.recv(length, socket.MSG_WAITALL) if length else b""
+            if command == SYNC_MEMORY:
+                function.ram.remap(body, files)
+            elif command == SET_IRQFD:  # which works only under KVM
+                for file in files:
+                    os.close(file)
+            else:
                 sock.sendall(reply + struct.pack("=Q", _answer(function, command, body)))
     except ConnectionError:
         pass

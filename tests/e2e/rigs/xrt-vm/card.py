@@ -1,7 +1,7 @@
 """An emulated AMD Alveo card, just deep enough for XRT's xclmgmt and xocl drivers.
 
     BAR0  the shell's blocks, at the addresses in shell.py
-    BAR2  the DMA engine's identifiers, and the MSI-X table
+    BAR2  the DMA engine, in dma.py
 
 Both drivers are real, so the mailbox between them is only a pair of queues.
 There is no fabric: a bitstream is counted, hashed and thrown away.
@@ -11,6 +11,7 @@ import struct
 import time
 from collections import deque
 
+import dma
 import shell
 
 from tests.e2e.rigs.vm import pci
@@ -78,10 +79,7 @@ class Function(pci.Function):
             rom += struct.pack("<64s64s", b"xcu250-figd2104-2L-e", model.name.encode())
             rom += struct.pack("<BB14xQ", 4, 16, unified | has_controller)  # 4 banks of 16 GiB
             self.regs |= words(shell.FEATURE_ROM, rom)
-        self._dma = {0x2000: 0x1FC2_0006, 0x3000: 0x1FC3_0006}
-        for channel in (0x000, 0x100):  # two engines in each direction
-            self._dma[channel] = 0x1FC0_0006 | channel
-            self._dma[0x1000 + channel] = 0x1FC1_0006 | channel
+        self._dma = dma.Engine(self.card._memory, self.ram)
 
     def listed(self):
         """The blocks that a driver must find before it has the device tree."""
@@ -93,15 +91,15 @@ class Function(pci.Function):
         bar, offset = self._decode(address)
         if bar is None:
             return (1 << 8 * size) - 1
-        value = self._dma.get(offset & ~3, 0) if bar else self.read(offset & ~3)
+        value = self._dma.read(offset & ~3) if bar else self.read(offset & ~3)
         return value >> 8 * (offset & 3) & (1 << 8 * size) - 1
 
     def mmio_write(self, address, size, value):
         bar, offset = self._decode(address)
         if bar == 0 and size == 4:
             self.write(offset, value)
-        elif bar == 2 and offset >= 0x8000:  # the MSI-X table
-            self._dma[offset] = value & 0xFFFFFFFF
+        elif bar == 2:
+            self._dma.write(offset, value)
 
     def read(self, offset):
         if offset == self._mailbox + 0x10:  # status: empty, may send, has a packet
@@ -253,6 +251,7 @@ class Card(pci.Fabric):
         self.firewall = 0
         self.firewall_sticks = 0
 
+        self._memory = dma.Memory()
         self._model = model = shell.MODELS[model]
         management = Management(self, model.management_id or 0, shell.MANAGEMENT_MAILBOX)
         user = Function(self, model.user_id or 0, shell.USER_MAILBOX)
@@ -268,4 +267,4 @@ def control(cards, name, settings):
     card = cards[int(name)]
     for key, text in settings.items():
         pci.change(card, key, int(text, 0), bits=32)
-    return pci.state(card)
+    return pci.state(card) | {"pages_with_data": len(card._memory.pages)}
