@@ -16,7 +16,7 @@ RUN python3 -m venv /build \
     && python3 -m venv --without-pip /opt/fpgaplugin \
     && /build/bin/pip install --require-hashes -r /requirements/build.txt \
     && /build/bin/pip --python /opt/fpgaplugin/bin/python install \
-        --require-hashes --only-binary :all: -r /requirements/runtime.txt
+        --no-deps --require-hashes --only-binary :all: -r /requirements/runtime.txt
 
 # Staged apart from the dependencies, so that a change of source makes one small layer.
 FROM dependencies AS package

@@ -2,10 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The locks are complete. Left to resolve them, older pips look for the newest version of a
+# package that is asked for with extras, and then refuse it for having no hash.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: demo test lint bench soak proto lock clean
+.PHONY: demo test lint docs reference bench bench-compare soak proto lock clean
 
 demo: $(VENV)/.runtime
 	$(BIN)/fpgaplugin demo
@@ -21,12 +23,21 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# For example: make bench ARGS="--peer path/to/plugin --chart docs/images/benchmark.svg"
-bench: $(VENV)/.dev
-	$(BIN)/python -m compileall -q fpgaplugin
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict --site-dir dist/manual
+
+reference: $(VENV)/.dev
+	$(BIN)/python -m manual
+
+# For example: make bench-compare ARGS="--peer path/to/plugin --chart docs/images/benchmark.svg"
+bench-compare: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench: bench-compare
+	$(BIN)/python -m benchmarks.floors
 	$(BIN)/python -m benchmarks.closest
 	$(BIN)/python -m benchmarks.release
+	$(BIN)/python -m benchmarks.fleet
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)
@@ -39,6 +50,7 @@ lock:
 	$(LOCK) pyproject.toml -o requirements/runtime.txt
 	$(LOCK) --group build -o requirements/build.txt
 	$(LOCK) --group dev -c requirements/runtime.txt -o requirements/dev.txt
+	$(LOCK) --group docs -c requirements/runtime.txt -c requirements/dev.txt -o requirements/docs.txt
 
 clean:
 	rm -rf $(VENV) .*_cache .hypothesis dist
@@ -46,11 +58,15 @@ clean:
 $(VENV)/.runtime: pyproject.toml requirements/runtime.txt requirements/build.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) --require-hashes -r requirements/runtime.txt -r requirements/build.txt
-	$(INSTALL) --no-deps --no-build-isolation --editable .
+	$(INSTALL) --no-build-isolation --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.runtime requirements/dev.txt
 	$(INSTALL) --require-hashes -r requirements/dev.txt
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.runtime requirements/docs.txt
+	$(INSTALL) --require-hashes -r requirements/docs.txt
 	touch $@
 
 include tests/e2e/e2e.mk

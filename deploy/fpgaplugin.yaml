@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fpgaplugin
     app.kubernetes.io/instance: "fpgaplugin"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     # The other levels forbid hostPath volumes, and the DaemonSet would silently get no pods.
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
@@ -24,7 +24,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fpgaplugin
     app.kubernetes.io/instance: "fpgaplugin"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   config.yaml: |
     {}
@@ -39,7 +39,7 @@ metadata:
   labels:
     app.kubernetes.io/name: fpgaplugin
     app.kubernetes.io/instance: "fpgaplugin"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -56,7 +56,7 @@ spec:
       labels:
         app.kubernetes.io/instance: fpgaplugin
         app.kubernetes.io/name: fpgaplugin
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: default
       automountServiceAccountToken: false
@@ -70,7 +70,7 @@ spec:
         operator: Exists
       containers:
         - name: fpgaplugin
-          image: "localhost/fpgaplugin:0.1.0"
+          image: "localhost/fpgaplugin:0.2.0"
           imagePullPolicy: IfNotPresent
           args: [serve]
           env:

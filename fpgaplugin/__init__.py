@@ -1,3 +1,3 @@
 """The FPGA device service for Kubernetes and Nomad clusters."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, and no crash, ever sees half of it."""
+"""Replacing a file so that no reader, and no crash, ever sees half of it, and noticing that."""
 
 import os
 from collections.abc import Iterator
@@ -36,3 +36,12 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """Tell a file from another that later takes its name. None if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

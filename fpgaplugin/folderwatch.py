@@ -12,6 +12,7 @@ from pathlib import Path
 from watchdog import events
 from watchdog.observers.inotify import InotifyObserver
 
+from fpgaplugin.files import identity
 from fpgaplugin.tasks import Nudge, call_from_thread, in_thread
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class FolderWatch(events.FileSystemEventHandler):
     def _renew(self, deleted: bool) -> bool:
         """Return whether the folder has gone unwatched for a time."""
         # A new folder may get a deleted one's inode, so comparing identities would not notice.
-        stale = deleted or self._identity != _identity(self._folder)
+        stale = deleted or self._identity != identity(self._folder)
         with self._changing:
             if self.active and not stale:
                 return False
@@ -111,7 +112,7 @@ class FolderWatch(events.FileSystemEventHandler):
         return True
 
     def _start(self) -> None:
-        self._identity = _identity(self._folder)
+        self._identity = identity(self._folder)
         if self._identity is None:
             return
         self._path = os.path.realpath(self._folder)
@@ -140,12 +141,3 @@ class FolderWatch(events.FileSystemEventHandler):
                 name = os.path.basename(os.fsdecode(path))
                 if not closed or (self._closes and self._closes(name)):
                     call_from_thread(self._loop, self._changed, name)
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """Tell a file from another that later takes its name. None if there is none."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino

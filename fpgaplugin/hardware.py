@@ -23,7 +23,7 @@ class Kind(StrEnum):
 
 
 class Reason(StrEnum):
-    """Why a device cannot be handed out. docs/troubleshooting.md has the cure for each."""
+    """Why a device cannot be handed out. The comments go into docs/reference/reasons.md."""
 
     kind: Kind
     #: Whether a person should look at it.
@@ -35,41 +35,78 @@ class Reason(StrEnum):
         reason.is_problem = is_problem or kind in (Kind.FAILED, Kind.UNREADY)
         return reason
 
+    #: Its registers or its PCI configuration read as all ones, so it does not answer.
     DEAD = "dead", Kind.FAILED
+    #: An Intel card's management engine has recorded a fatal error.
     FATAL_ERROR = "fatal-error", Kind.FAILED
+    #: A sensor is at its critical temperature, or at `--temperature-limit`.
     OVERHEATED = "overheated", Kind.FAILED
+    #: A failed programming has left a port disabled, or an Alveo's reset has lasted 120 s.
     STUCK = "stuck", Kind.FAILED
+    #: A read of it from sysfs does not return.
     HUNG = "hung", Kind.FAILED
+    #: A read of it from sysfs fails.
     UNREADABLE = "unreadable", Kind.FAILED
+    #: An Alveo's firewall has cut off a design that hung the card's bus.
     FIREWALL = "firewall", Kind.FAILED
+    #: An Alveo's command scheduler has given up.
     BAD_STATE = "bad-state", Kind.FAILED
+    #: Its ID or its shell's name is rubbish, or cannot name a resource.
     BAD_ID = "bad-id", Kind.FAILED
+    #: It was seen on this node before, and is gone.
     MISSING = "missing", Kind.FAILED
+    #: It failed, and no step of its recovery helped.
+    GIVEN_UP = "given-up", Kind.FAILED
 
+    #: XRT has taken it offline, or an administrator has shut it down.
     OFFLINE = "offline", Kind.UNREADY
+    #: XRT says that it is not ready.
     NOT_READY = "not-ready", Kind.UNREADY
+    #: An Alveo runs its factory or recovery image, and has no shell.
     FACTORY_IMAGE = "factory-image", Kind.UNREADY
+    #: A part of it is absent or has no driver, such as a port or one of a U30's chips.
     INCOMPLETE = "incomplete", Kind.UNREADY
+    #: Its device node does not exist.
     NO_NODE = "no-node", Kind.UNREADY
+    #: An Open FPGA Stack card has no PCI function under VFIO.
     NO_VFIO = "no-vfio", Kind.UNREADY
+    #: With `--jtag`, its cable is absent. It is withheld only if the config names the cable.
     NO_CABLE = "no-cable", Kind.UNREADY
+    #: Two cards claim one name or node, or the host drives part of its IOMMU group.
     CONFLICT = "conflict", Kind.UNREADY
+    #: After a renumbering, a path that another pod was given leads to it or to its cable.
     STALE_PATH = "stale-path", Kind.UNREADY
 
+    #: A function is being loaded on it.
     PROGRAMMING = "programming", Kind.BUSY
+    #: It is being cleaned for the first time, by hand, or for over three minutes.
+    CLEANING = "cleaning", Kind.BUSY
+    #: It had failed, and is being recovered or must stay well for `--hold-down`.
     RECOVERING = "recovering", Kind.BUSY
+    #: An Alveo is being reset.
     RESETTING = "resetting", Kind.BUSY, True
 
+    #: No function is loaded on it.
     EMPTY = "empty", Kind.WITHHELD
+    #: `--ignore`, `--match` or `--require-alias` withdraws it.
     IGNORED = "ignored", Kind.WITHHELD
+    #: An operator has taken it out of service.
     CORDONED = "cordoned", Kind.WITHHELD
+    #: A workload has it, perhaps under another resource's name.
     HELD = "held", Kind.WITHHELD
+    #: It has another tenant's leavings, and cannot be cleaned at the moment.
+    DIRTY = "dirty", Kind.WITHHELD, True
+    #: It may be held, cordoned, ignored or dirty, and what would tell cannot be read yet.
     UNVERIFIED = "unverified", Kind.WITHHELD, True
+    #: The mode or the naming needs the card's management engine, and this machine lacks it.
     NO_REGION = "no-region", Kind.WITHHELD, True
+    #: Its only node can write its flash, as a V80's can, and the mode grants no such node.
     MANAGEMENT_ONLY = "management-only", Kind.WITHHELD, True
+    #: The CDI spec cannot be written.
     NO_CDI_SPEC = "no-cdi-spec", Kind.WITHHELD, True
 
-    #: Only ever a remark on a card.
+    #: It is under VFIO with no IOMMU, so its holder can reach all of the host's memory.
+    #: This is only a warning: the card is still offered.
     NO_IOMMU = "no-iommu", Kind.WITHHELD
 
     @property
@@ -88,6 +125,8 @@ class Fault:
     cure: str | None = field(default=None, eq=False, kw_only=True)
     #: Names what showed it. The fault stands for as long as that cannot be believed.
     evidence: str | None = field(default=None, eq=False, kw_only=True)
+    #: The card works, and waits for a step that its site takes after every boot.
+    is_routine: bool = field(default=False, eq=False, kw_only=True)
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
@@ -188,6 +227,10 @@ class Cable:
     nodes: tuple[Node, ...] = ()
     #: The nodes' folders in sysfs.
     folders: tuple[str, ...] = ()
+    #: The names of all nodes that may lead to the card over USB, whether or not they are granted.
+    ways_in: frozenset[str] = frozenset()
+    #: The ``PciFunction.place`` of the card's physical function.
+    place: str | None = None
     problem: Fault | None = None
 
 
@@ -272,6 +315,8 @@ class Card:
     remarks: tuple[Fault, ...] = ()
     #: Those of the configured rules that are for this card.
     sensor_rules: tuple[SensorRule, ...] = ()
+    #: Where its sensors are in sysfs, if it takes a search to find them.
+    sensor_folders: tuple[str, ...] = ()
 
     @property
     def parts(self) -> tuple[Port | Region, ...]:
@@ -316,6 +361,20 @@ class Reading:
     value: float
     #: By hwmon's names: ``min``, ``max``, ``crit``, ``emergency``.
     limits: Mapping[str, float] = field(factory=dict, hash=False)
+
+
+@frozen(kw_only=True)
+class Activity:
+    """What a card's driver knows of its use. Like readings, it is taken on request."""
+
+    #: How many processes have a hold on the loaded design, as any must to run its kernels.
+    contexts: int
+    #: How often the compute units of the loaded design have run. None if it has none.
+    runs: int | None = None
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.contexts > 0
 
 
 @frozen

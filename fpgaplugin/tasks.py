@@ -100,7 +100,7 @@ async def all_of(works: Iterable[Awaitable[T]]) -> list[T]:
     return results
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+def on_a_thread(work: Callable[[], T]) -> Future[T]:
     """For work that may never return. Unlike an executor's, its thread holds up no exit."""
     outcome = Future[T]()
     outcome.set_running_or_notify_cancel()
@@ -112,7 +112,11 @@ async def in_thread(work: Callable[[], T]) -> T:
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="blocking call", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return outcome
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(on_a_thread(work))
 
 
 def call_from_thread(loop: asyncio.AbstractEventLoop, callback: Any, *args: object) -> None:

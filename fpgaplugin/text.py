@@ -27,13 +27,21 @@ def parse_id(text: str) -> str | None:
     return digits if _ID.fullmatch(digits) else None
 
 
+def as_key(text: str) -> str:
+    """One spelling for a name or an ID, whatever its letter case and hyphens."""
+    return parse_id(text) or text.strip().lower()
+
+
+def globs_of(pattern: str) -> tuple[str, ...]:
+    """A pattern in lower case and, if it is an ID with hyphens, without those too."""
+    glob = pattern.strip().lower()
+    return (glob, glob.replace("-", "")) if _HYPHENATED_ID.fullmatch(glob) else (glob,)
+
+
 def matches(pattern: str, terms: Iterable[str | None]) -> bool:
     """Match a glob, in any letter case and with or without an ID's hyphens."""
-    pattern = pattern.strip().lower()
-    spellings = {pattern}
-    if _HYPHENATED_ID.fullmatch(pattern):
-        spellings.add(pattern.replace("-", ""))
-    return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in spellings)
+    globs = globs_of(pattern)
+    return any(fnmatchcase(term.lower(), glob) for term in terms if term for glob in globs)
 
 
 def spellings(names: Iterable[str | None]) -> list[str]:

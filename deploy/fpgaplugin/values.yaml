@@ -14,12 +14,19 @@ mode: af # af, region or region-devel
 naming: id # id, or intel for the resource names of Intel's plugin
 api: device-plugin # or dra
 
+# Nodes with the label fpgaplugin.io/group=NAME get that group's `api` and `mode`, as in
+# {next: {api: dra}}. See docs/upgrading.md.
+nodeGroups: {}
+
 # Let a node's fpga.intel.com/device-plugin-mode annotation override `mode`. Adds `get` on nodes.
 nodeModeAnnotation: false
 
 # Grant devices through CDI, which lets non-root pods open them. Needs containerd 1.7 or CRI-O.
 cdi: false
 cdiDir: /var/run/cdi
+
+# Do not refuse `api: dra` before Kubernetes 1.34.2, or `cdi` before 1.29.
+ignoreKubeVersion: false
 
 # Grant each card's JTAG cable and debug nodes. A cable can replace the shell and write the flash.
 jtag: false
@@ -36,18 +43,57 @@ stateDir: /var/lib/fpgaplugin
 # is kept from the next pod. Use /sys/fs/cgroup, or under cgroup v1 /sys/fs/cgroup/pids.
 cgroupDir: ""
 
+# A store of bitstreams turns programming on. That makes the pod privileged, and lets it read pods.
+# It tells pods what it loaded, in Events; with bitstreamDir, that also takes publish.events.
 programming:
-  # A folder of bitstreams on each node. Naming one makes the pod privileged and adds `get` on
-  # pods. "none" says that no programming is wanted, which `naming: intel` in region mode asks.
+  # A folder on each node. "none" says that no programming is wanted, which `naming: intel` in
+  # region mode asks.
   bitstreamDir: ""
+  # Or any volume that every node can mount, as in {persistentVolumeClaim: {claimName: bitstreams}}.
+  bitstreamVolume: {}
+  # Who may add builds to that volume, as the subjects of a RoleBinding. See docs/publishing.md.
+  publishers: []
+  # The pod security context of the pod that writes for them, as in {runAsUser: 2000}.
+  publisherSecurityContext: {}
   # Takes the place of resources.limits.memory: a whole bitstream is in memory while it loads.
   memoryLimit: 512Mi
+
+# Run the host's own programs, such as the XRT that loads and resets Alveos. This makes the pod
+# privileged, and mounts the host's root in it.
+hostRoot: false
+
+# Cleaning and recovery each need `stateDir`. They make the pod privileged, with the host's process
+# IDs and a writable /sys, and let it create Events. See docs/cleaning.md.
+clean: none # what is done to a card between two tenants: none, reset or wipe
+cleanBetween: pods # or namespaces
+recover: false # try to revive a failed card that nobody holds
+recoverAfter: 30s # how long it is first left to mend itself
+
+# For `api: dra`. docs/dra.md names the feature gate that each needs.
+dra:
+  # Write on each claim what its devices have loaded, or why they are not ready. Adds `patch` on
+  # the status of claims.
+  claimStatus: false
+  # no-schedule keeps cordoned and failed devices listed, with a taint. evict also ends the pods on
+  # a dead card.
+  taints: none
+  repairNamespaces: [] # where a claim that tolerates the taint is given such a device
+  # These let pods ask for an extended resource, as under the device plugin. With programming on,
+  # they add `get` on pods.
+  aliasClasses: false # a DeviceClass for each of config.aliases
+  resourceClasses: [] # and for these: [{name: RESOURCE, from: OTHER_RESOURCE, function: NAME}]
 
 publish:
   labels: false
   topology: false
   events: false
   schedulerEndpoint: "" # a URL that is sent the topology and the free devices
+
+# Who may use `kubectl fpga`. Each is a list of RBAC subjects, as in [{kind: Group, name: sre}].
+kubectl:
+  tenants: [] # see what they can ask for, and why their own pods wait; the daemons then publish that
+  viewers: [] # read every card and its holders
+  operators: [] # also cordon, drain and evict, with `kubectl exec` in the daemons' pods
 
 simulation:
   cards: 0 # above 0, each node gets this many simulated cards and its real ones are ignored

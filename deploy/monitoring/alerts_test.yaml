@@ -19,10 +19,15 @@ tests:
         exp_samples: [{labels: '{alertname="FpgaCardFailed", instance="n1", card="a"}', value: 1}]
       - {eval_time: 5m, expr: *firing}
 
-  - name: a tripped firewall gives the reset command
+  - name: a tripped firewall gives the cure, and names the pods on that card alone
     interval: 1m
     input_series:
       - {series: 'fpgaplugin_device_healthy{instance="n1", card="0000:3b:00.1", device="0000:3b:00.1", reason="firewall"}', values: 0x2}
+      - {series: 'fpgaplugin_device_holder{instance="n1", card="0000:3b:00.1", holder_namespace="a", holder_pod="p", holder_container="one"}', values: 1x2}
+      - {series: 'fpgaplugin_device_holder{instance="n1", card="0000:3b:00.1", holder_namespace="a", holder_pod="p", holder_container="two"}', values: 1x2}
+      - {series: 'fpgaplugin_device_holder{instance="n1", card="0000:3b:00.1", holder_namespace="a", holder_pod="q", holder_container="one"}', values: 1x2}
+      - {series: 'fpgaplugin_device_holder{instance="n1", card="0000:5e:00.1", holder_namespace="b", holder_pod="r", holder_container="one"}', values: 1x2}
+      - {series: 'fpgaplugin_device_holder{instance="n2", card="0000:3b:00.1", holder_namespace="b", holder_pod="s", holder_container="one"}', values: 1x2}
     alert_rule_test:
       - eval_time: 1m
         alertname: FpgaFirewallTripped
@@ -32,8 +37,26 @@ tests:
               summary: The firewall of FPGA 0000:3b:00.1 on n1 has tripped
               description: >-
                 A design hung the card's bus, and XRT's own reset has not cleared that. Run
-                `fpgaplugin drain 0000:3b:00.1`, then reboot the node, then
-                `fpgaplugin uncordon 0000:3b:00.1`.
+                `kubectl fpga drain n1/0000:3b:00.1`, then reboot the node, then
+                `kubectl fpga uncordon n1/0000:3b:00.1`.
+                Pods affected: a/p a/q
+
+  - name: a missing card names the pod that had it, whose series went with the card
+    interval: 1m
+    input_series:
+      - {series: 'fpgaplugin_card_present{instance="n1", card="a"}', values: 1 0x9}
+      - {series: 'fpgaplugin_device_holder{instance="n1", card="a", holder_namespace="a", holder_pod="p"}', values: 1 stale}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: FpgaCardMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n1, card: a}
+            exp_annotations:
+              summary: FPGA a is gone from n1
+              description: >-
+                Look for it with `lspci` and in the kernel's log. If it was removed for good, run
+                `fpgaplugin forget a`.
+                Pods that had it in the last hour: a/p
 
   - name: the third short failure in an hour is flapping, unless the card is cordoned
     interval: 1m
@@ -135,11 +158,15 @@ tests:
       - {series: 'fpgaplugin_pod_resources_up{instance="n4"}', values: 0x15}
       - {series: 'fpgaplugin_registrations_total{instance="n5", result="failure"}', values: 0+5x15}
       - {series: 'fpgaplugin_allocations_total{instance="n6", result="failure"}', values: 0+1x15}
+      - {series: 'fpgaplugin_alias_devices{instance="n1", alias="example.com/typo"}', values: 0x15}
+      - {series: 'fpgaplugin_alias_devices{instance="n1", alias="example.com/u55c"}', values: 0x15}
+      - {series: 'fpgaplugin_alias_devices{instance="n2", alias="example.com/u55c"}', values: 2x15}
     promql_expr_test:
       - eval_time: 15m
         expr: *firing
         exp_samples:
           - {labels: '{alertname="FpgaPluginDown", instance="n1"}', value: 1}
+          - {labels: '{alertname="FpgaAliasUnmatched"}', value: 1}
           - {labels: '{alertname="FpgaConfigRejected", instance="n2"}', value: 1}
           - {labels: '{alertname="FpgaStateFolderUnhealthy", instance="n3"}', value: 1}
           - {labels: '{alertname="FpgaPodResourcesDown", instance="n4"}', value: 1}

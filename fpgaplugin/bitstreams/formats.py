@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from fpgaplugin.drivers import DRIVERS
-from fpgaplugin.drivers.images import SIZE_LIMIT, TOO_LARGE, Header, as_key
-
-__all__ = ["SIZE_LIMIT", "SUFFIXES", "Header", "as_key", "parse"]
+from fpgaplugin.drivers.images import SIZE_LIMIT, TOO_LARGE, Header
 
 _FORMATS = {known.name: known for driver in DRIVERS for known in driver.image_formats()}
 SUFFIXES = tuple(f".{name}" for name in _FORMATS)
@@ -22,4 +20,5 @@ def parse(file: IO[bytes]) -> tuple[Header, Iterator[bytes]]:
         if known.magic.startswith(file.read(len(known.magic))):  # its parser tells of a short one
             file.seek(0)
             return known.parse(file)
-    raise ValueError(f"it is not a {' or '.join(map(str.upper, _FORMATS))} bitstream")
+    *others, last = map(str.upper, _FORMATS)
+    raise ValueError(f"it is not a {', '.join(others)} or {last} bitstream")

@@ -3,10 +3,10 @@
 import hashlib
 import os
 import stat
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
 
@@ -19,6 +19,8 @@ from fpgaplugin.text import printable
 # Some formats have neither a length nor a checksum, so half a file looks whole. All that gives away
 # a copy in progress is that it keeps changing.
 _QUIET_FOR = 1.0
+#: For another thread's read of the store. Those behind one that hangs give up, and never pile up.
+PATIENCE = 20.0
 
 
 @frozen(kw_only=True)
@@ -40,6 +42,16 @@ def open_regular(path: Path) -> BufferedReader:
     return open(path, "rb")
 
 
+@contextmanager
+def after_others(lock: threading.Lock, what: str) -> Iterator[None]:
+    if not lock.acquire(timeout=PATIENCE):
+        raise BitstreamError(f"{what} has not answered for {PATIENCE:g} s; check its mount")
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 class Image:
     """Reads only the header until more is needed. Everything raises BitstreamError."""
 
@@ -51,12 +63,19 @@ class Image:
             status = path.stat()
         self.version, self._modified = version_of(status), status.st_mtime
         self._defect: str | None = None
+        self._contents: Contents | None = None
+        self._reading = threading.Lock()
         with self.opened() as file:
             self.header, _ = formats.parse(file)
 
-    @cached_property
+    @property
     def contents(self) -> Contents:
         """Reads it to its end, once."""
+        with after_others(self._reading, self.label):
+            self._contents = self._contents or self._read()
+            return self._contents
+
+    def _read(self) -> Contents:
         if self._defect:
             raise BitstreamError(self._defect)
         if 0 <= (age := time.time() - self._modified) < _QUIET_FOR:

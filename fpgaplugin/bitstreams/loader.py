@@ -2,67 +2,40 @@
 
 - Nothing is decided from the cache: the card is read again once it is locked.
 - Every port is held, and every check made, before the first one is changed.
-- An image that no card has taken yet goes to one port at a time, so a bad one costs one port.
 """
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 
 from attrs import evolve, frozen
 
 from fpgaplugin import drivers
-from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
-from fpgaplugin.bitstreams.history import History
-from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.bitstreams.build import Build
+from fpgaplugin.bitstreams.history import History, Loading, held_back
 from fpgaplugin.bitstreams.payloads import Payloads
-from fpgaplugin.cache import Inventory
-from fpgaplugin.drivers import Discovery
-from fpgaplugin.drivers.operations import Engine, OpenEngine, Programming
-from fpgaplugin.hardware import Card, Port, Region
+from fpgaplugin.drivers.images import Platform
+from fpgaplugin.drivers.linux.host import Host
+from fpgaplugin.drivers.operations import Engine, OperationError, Programming, Rejected
+from fpgaplugin.drivers.workshop import Workshop, slots_of
+from fpgaplugin.hardware import Card, Port
+from fpgaplugin.state.records import StateError
+from fpgaplugin.state.turns import Waiting, forever
 
 log = logging.getLogger(__name__)
 
-UNPROGRAMMABLE = "it has no management engine, or its shell has no partial reconfiguration"
+
+def why_unprogrammable(card: Card) -> str | None:
+    programming = drivers.driver_of(card).programming()
+    return programming.obstacle(card) if programming else "its driver loads no images"
 
 
-def is_programmable(card: Card) -> bool:
-    reloadable = card.region is not None and not card.region.fixed
-    return reloadable and drivers.driver_of(card).programming() is not None
-
-
-def _programming(card: Card) -> Programming:
-    if (programming := drivers.driver_of(card).programming()) is None:
-        raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
+def programming_of(card: Card) -> Programming:
+    programming, obstacle = drivers.driver_of(card).programming(), why_unprogrammable(card)
+    if programming is None or obstacle:
+        raise OperationError(f"{card.id} cannot be programmed: {obstacle}")
     return programming
-
-
-def through_driver(dev_root: Path) -> OpenEngine:
-    return lambda card, region: _programming(card).open(dev_root, card, region)
-
-
-def slots_of(card: Card, ports: Collection[Port]) -> list[Port]:
-    """The ports to program for these. A function under VFIO is programmed through its card's."""
-    keys = {port.key for port in ports if not port.place}
-    return [port for port in card.ports if port.key in keys] or [p for p in card.ports if p.opaque]
-
-
-def disturbed_ports(inventory: Inventory, card: Card, ports: Collection[Port]) -> set[str]:
-    """The keys of these ports and of the card's virtual functions, which go down with them."""
-    children = (other for other in inventory.values() if other.parent == card.id)
-    virtual = [port for port in card.ports if port.pci and port.pci.address != card.id]
-    return {
-        port.key
-        for port in (
-            *ports,
-            *slots_of(card, ports),
-            *virtual,
-            *(p for c in children for p in c.ports),
-        )
-    }
 
 
 def read_port(card: Card, port: Port) -> Port:
@@ -73,141 +46,152 @@ def read_port(card: Card, port: Port) -> Port:
 
 @frozen(kw_only=True)
 class LockedCard:
-    """A card that no other fpgaplugin process can program, as it is now."""
+    """A card that no other fpgaplugin process can change, as it is now."""
 
     card: Card
-    region: Region
+    platform: Platform
     ports: tuple[Port, ...]
+    #: By port key, where it is known.
+    loadings: Mapping[str, Loading]
     engine: Engine
+    waiting: Waiting
+
+    def lacking(self, build: Build) -> list[Port]:
+        """The ports that are not known to have this very build."""
+        known = self.loadings
+        return [p for p in self.ports if p.key not in known or not known[p.key].is_of(build)]
 
 
 class Loader:
-    """``observe`` is told the seconds that each ioctl took, and whether the port got its image."""
+    """``observe`` is told the seconds that each load took, and whether the port got its image."""
 
     def __init__(
         self,
-        discovery: Discovery,
-        open_engine: OpenEngine,
+        host: Host,
+        workshop: Workshop,
         history: History,
         observe: Callable[[float, bool], None] = lambda seconds, succeeded: None,
     ) -> None:
-        self._discovery = discovery
-        self._open_engine = open_engine
-        self._history = history
-        self._observe = observe
-        self._payloads = Payloads()
-        self._trials: dict[str, threading.Lock] = {}
+        self._host, self._workshop, self._observe = host, workshop, observe
+        self.history, self.payloads = history, Payloads()
 
     @contextmanager
-    def lock(self, card: Card, ports: Sequence[Port]) -> Iterator[LockedCard]:
-        if card.region is None or not is_programmable(card):
-            raise ProgrammingError(f"{card.id} cannot be programmed: {UNPROGRAMMABLE}")
-        with self._open_engine(card, card.region) as engine:
-            self._history.settle()
-            interface = _programming(card).read_interface(self._discovery, card.region)
+    def lock(
+        self, card: Card, ports: Collection[Port], waiting: Waiting = forever
+    ) -> Iterator[LockedCard]:
+        with ExitStack() as stack:
+            host = self._host
+            # Looking needs no record. Nobody can program meanwhile, since a trial needs a lock too.
+            with suppress(StateError):
+                lock = stack.enter_context(self.history.turns.at(card.id, waiting))
+                host = evolve(host, locks=(lock,))
+            yield stack.enter_context(self.open(host, card, ports, waiting))
+
+    @contextmanager
+    def open(
+        self, host: Host, card: Card, ports: Collection[Port], waiting: Waiting = forever
+    ) -> Iterator[LockedCard]:
+        """For a caller that has the card's lock."""
+        programming = programming_of(card)
+        with self._workshop.engine(host, card) as engine:
+            with suppress(OperationError):  # an attempt will report it
+                self.history.settle(card.id)
+            platform = programming.read_platform(host.discovery, card)
+            now = [self.history.recall(read_port(card, port)) for port in slots_of(card, ports)]
             yield LockedCard(
                 card=card,
-                region=evolve(card.region, interface_id=interface),
-                ports=tuple(
-                    self._history.recall(read_port(card, p)) for p in slots_of(card, ports)
-                ),
+                platform=platform,
+                ports=tuple(now),
+                loadings=self.history.loadings(now),
                 engine=engine,
+                waiting=waiting,
             )
 
-    def lacking(self, locked: LockedCard, image: Image, *, shared_id: bool) -> list[Port]:
-        """With ``shared_id`` the ID proves nothing, and only our own record of the port counts."""
-        sha256 = image.contents.payload_sha256
-        return [
-            port
-            for port in locked.ports
-            if port.function_id != image.header.function_id
-            or (
-                (shared_id or port.opaque) and self._history.loaded_on(port).get("sha256") != sha256
-            )
-        ]
-
-    def check_fit(self, locked: LockedCard, image: Image) -> None:
-        card, interface_id = locked.card, locked.region.interface_id
-        if image.header.interface_id != interface_id:
-            raise ProgrammingError(
-                f"{image.label} is incompatible: it is for interface "
-                f"{image.header.interface_id}, and {card.id} has {interface_id}"
+    def check_fit(self, locked: LockedCard, build: Build) -> None:
+        if not locked.platform.takes(build.header.platform):
+            raise OperationError(
+                f"{build.label} is incompatible: it is for {build.header.platform}, "
+                f"and {locked.card.id} takes those for {locked.platform}"
             )
 
-    def check(self, locked: LockedCard, image: Image, ports: Sequence[Port]) -> None:
+    def check(self, locked: LockedCard, build: Build, ports: Sequence[Port]) -> None:
         """Raise unless these ports can take this image. It touches nothing."""
-        self.check_fit(locked, image)
+        self.check_fit(locked, build)
         card = locked.card
         if card.fault:
-            raise ProgrammingError(f"{card.id} is not programmed while unhealthy ({card.fault})")
+            raise OperationError(f"{card.id} is not programmed while unhealthy ({card.fault})")
         for port in ports:
             if port.index is None:
-                raise ProgrammingError(f"{port.name}'s number on its card is not known")
-        self._check_history(image)
+                raise OperationError(f"{port.name}'s number on its card is not known")
+        if objection := self.history.objection_to(build.sha256):
+            raise held_back(build, objection)
 
     def load(
-        self, locked: LockedCard, image: Image, ports: Sequence[Port], confirm: Callable[[], None]
+        self,
+        locked: LockedCard,
+        build: Build,
+        ports: Sequence[Port],
+        confirm: Callable[[], None],
+        meant_for: str = "",
     ) -> None:
         """``confirm`` raises if the ports are no longer the caller's to change."""
-        self.check(locked, image, ports)
+        self.check(locked, build, ports)
         confirm()  # before the ports are so much as opened, since closing one resets it
-        with self._payloads.of(image) as payload, ExitStack() as held:
+        with self.payloads.of(build.image) as payload, ExitStack() as held:
             functions = {p.group: p for p in locked.card.ports if p.place and p.group}
             # Functions first, since closing a port resets the design behind them.
             for port in (*functions.values(), *ports):
                 held.enter_context(locked.engine.hold(port))
             for port in ports:
-                with self._turn_for(image):
-                    self._check_history(image)
+                with self.history.trial(build, locked.waiting):
                     confirm()  # again, since each of the waits above can be long
-                    self._program(locked, image, port, payload)
+                    # Or the new record could replace all that tells of a rejection.
+                    self.history.settle(locked.card.id)
+                    self.history.begin(build, locked.card, port, meant_for)
+                    self._program(locked, build, port, payload)
 
-    def _check_history(self, image: Image) -> None:
-        sha256 = image.contents.payload_sha256
-        if objection := self._history.objection_to(sha256):
-            raise ProgrammingError(
-                f"{image.label} is held back: {objection}; replace the file, or if it is sound, "
-                f"run `fpgaplugin bitstream release {sha256}`"
-            )
-
-    @contextmanager
-    def _turn_for(self, image: Image) -> Iterator[None]:
-        sha256 = image.contents.payload_sha256
-        with self._trials.setdefault(sha256, threading.Lock()):
-            if not self._history.is_accepted(sha256):
-                yield
-                return
-        yield
-
-    def _program(self, locked: LockedCard, image: Image, port: Port, payload: memoryview) -> None:
-        with self._history.attempt(image, locked.region, port):
-            log.info("programming %s with %s", port.name, image.label)
-            started, succeeded = time.monotonic(), False
-            try:
-                locked.engine.program(port, payload)
-                _read_back(locked.card, port, image)
-                succeeded = True
-            except Rejected as reason:
-                # Logged here, as whoever asked may have stopped waiting.
-                log.error("%s rejected %s: %s", port.name, image.label, reason)
-                self._history.conclude(image, port, str(reason))
-                raise ProgrammingError(
-                    f"{port.name} rejected {image.label} ({reason}), which is now held back"
-                ) from None
-            except ProgrammingError:
-                self._history.withdraw(port)
-                raise
-            finally:
-                seconds = time.monotonic() - started
-                self._observe(seconds, succeeded)
-            self._history.conclude(image, port)
-            log.info("programmed %s with %s in %.1f s", port.name, image.label, seconds)
+    def _program(self, locked: LockedCard, build: Build, port: Port, payload: memoryview) -> None:
+        log.info("programming %s with %s", port.name, build.label)
+        started, succeeded = time.monotonic(), False
+        try:
+            locked.engine.program(port, payload)
+            _read_back(locked.card, port, build)
+            succeeded = True
+        except Rejected as reason:
+            # Logged here, as whoever asked may have stopped waiting.
+            log.error("%s rejected %s: %s", port.name, build.label, reason)
+            self.history.reject(port.key, build.sha256, str(reason))
+            raise OperationError(
+                f"{port.name} rejected {build.label} ({reason}), which is now held back"
+            ) from None
+        except OperationError:
+            self.history.abandon(port.key)
+            raise
+        finally:
+            seconds = time.monotonic() - started
+            self._observe(seconds, succeeded)
+        clocks, problem = build.header.clocks, _set_clocks(locked, port, build)
+        self.history.accept(
+            port.key, build.sha256, clocks=str(clocks) if clocks else None, clock_problem=problem
+        )
+        log.info("programmed %s with %s in %.1f s", port.name, build.design, seconds)
 
 
-def _read_back(card: Card, port: Port, image: Image) -> None:
+def _set_clocks(locked: LockedCard, port: Port, build: Build) -> str | None:
+    """Return why they could not be set. Many functions work all the same."""
+    try:
+        if build.header.clocks:
+            locked.engine.set_clocks(port, build.header.clocks)
+    except OperationError as error:
+        log.warning("cannot set the clocks of %s to %s: %s", port.name, build.header.clocks, error)
+        return str(error)
+    return None
+
+
+def _read_back(card: Card, port: Port, build: Build) -> None:
     try:
         loaded = read_port(card, port).function_id
-    except ProgrammingError as error:
+    except OperationError as error:
         raise Rejected(f"afterwards, {error}") from None
-    if not port.opaque and loaded != image.header.function_id:
-        raise Rejected(f"afterwards its function was {loaded}, not {image.header.function_id}")
+    if not port.opaque and loaded != build.header.function_id:
+        raise Rejected(f"afterwards its function was {loaded}, not {build.header.function_id}")

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 from attrs import define, field
 
-from fpgaplugin.bitstreams.formats import SIZE_LIMIT
-from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.bitstreams.image import PATIENCE, Image, after_others
+from fpgaplugin.drivers.images import SIZE_LIMIT
+from fpgaplugin.drivers.operations import OperationError
 
 
 @define
@@ -31,14 +32,17 @@ class Payloads:
         """Waits until there is room for it."""
         key, size = image.contents.payload_sha256, image.contents.payload_size
         with self._changed:
-            self._changed.wait_for(lambda: key in self._copies or self._has_room(size))
+            if not self._changed.wait_for(
+                lambda: key in self._copies or self._has_room(size), PATIENCE
+            ):
+                raise OperationError(f"other images have the memory for {image.label}; try again")
             if key not in self._copies:
                 self._copies[key] = _Copy(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
             copy = self._copies[key]
             copy.users += 1
         try:
             with memoryview(copy.memory) as payload:
-                with copy.filling:
+                with after_others(copy.filling, image.label):
                     if not copy.filled:
                         image.read_into(payload)
                         copy.filled = True

@@ -5,13 +5,17 @@ from fnmatch import fnmatchcase
 
 from attrs import frozen
 
-from fpgaplugin.bitstreams.errors import ProgrammingError
-from fpgaplugin.bitstreams.formats import as_key
-from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.bitstreams.build import Build
 from fpgaplugin.bitstreams.store import Index
 from fpgaplugin.config import FunctionRule
+from fpgaplugin.drivers.images import Platform
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.hardware import Port
-from fpgaplugin.text import parse_id, quoted
+from fpgaplugin.text import as_key, parse_id, quoted
+
+
+class Barred(OperationError):
+    pass
 
 
 def barred_to(namespace: str, rules: Collection[FunctionRule]) -> frozenset[str]:
@@ -26,44 +30,54 @@ class Permissions:
     barred: frozenset[str]
     index: Index
 
-    def check_image(self, image: Image) -> None:
-        keys = image.header.keys | self._keys_of(image.header.function_id, generic=False)
-        if keys & self.barred:
-            raise ProgrammingError(
-                f"function {image.header} is not allowed in namespace {self.namespace}"
-            )
+    def allows(self, build: Build) -> bool:
+        header = build.header
+        keys = build.keys | self._keys_of(header.function_id, generic=False)
+        if header.build_id:  # a copy of it may have the name that a rule gives
+            keys |= self._keys_of(as_key(header.build_id), generic=True)
+        return self.barred.isdisjoint(keys)
 
-    def check_loaded(self, port: Port, recorded: Iterable[str]) -> None:
-        """``recorded`` has the keys of the image that we loaded there, if we did."""
+    def check_build(self, build: Build) -> None:
+        if not self.allows(build):
+            raise Barred(f"function {build.name} is not allowed in namespace {self.namespace}")
+
+    def check_loaded(self, port: Port, recorded: Iterable[str], *, trusting: bool) -> None:
+        """``recorded`` has the keys of the image that we loaded there, if we did.
+
+        With ``trusting``, a function that nobody knows is taken for a workload's own.
+        """
         if port.function_id is None:
             return
         keys = set(recorded)
         # With no record, it could be any of the images that share its ID.
         keys |= self._keys_of(port.function_id, generic=not keys)
+        for build in self.index.builds.values():
+            if build.header.build_id and as_key(build.header.build_id) in keys:
+                keys |= build.keys
         if self.barred & {port.function_id, *keys}:
-            raise ProgrammingError(
+            raise Barred(
                 f"{port.name} has function {port.function_id} loaded, which is not allowed in "
                 f"namespace {self.namespace}; ask for a function that is"
             )
         unknown = sorted(n for n in self.barred if not parse_id(n) and not self.index.matching(n))
-        if unknown and not keys:
-            raise ProgrammingError(
+        if unknown and not (keys or trusting):
+            raise Barred(
                 f"cannot tell whether the function on {port.name} is {quoted(unknown[0])}, which "
                 f"is not allowed in namespace {self.namespace}, since the store has neither; "
                 "ask for a function, or have that rule give a function ID"
             )
 
-    def check_unknown(self, port: Port, interface_id: str | None) -> None:
+    def check_unknown(self, port: Port, platform: Platform) -> None:
         """Nothing says what is loaded, so no barred function may be one that could be."""
         for key in sorted(self.barred):
-            images = self.index.matching(key).values()
-            if not images or any(image.header.interface_id == interface_id for image in images):
-                raise ProgrammingError(
+            builds = self.index.matching(key).values()
+            if not builds or any(platform.takes(build.header.platform) for build in builds):
+                raise Barred(
                     f"cannot tell whether the function on {port.name} is {quoted(key)}, which is "
                     f"not allowed in namespace {self.namespace}, since this card does not show it; "
                     "ask for a function, or have one loaded with `fpgaplugin program`"
                 )
 
     def _keys_of(self, function_id: str, *, generic: bool) -> frozenset[str]:
-        headers = (image.header for image in self.index.matching(function_id).values())
-        return frozenset(key for h in headers if generic or not h.generic_id for key in h.keys)
+        builds = self.index.matching(function_id).values()
+        return frozenset(k for b in builds if generic or not b.header.generic_id for k in b.keys)

@@ -1,79 +1,47 @@
-"""The one call by which a front end gets a function onto a workload's ports.
+"""The one call by which the node gets a function onto a workload's ports.
 
-Each card has one thread at a time, which keeps the card until it has finished, even if its caller
-has given up. So a retry waits for it and then sees what it did. A thread whose caller has gone
-begins no further programming.
+A thread keeps its card's lock until it has finished, even if its caller has given up. So a retry
+waits for it and then sees what it did. A thread whose caller has gone programs nothing further.
 """
 
 import asyncio
-import logging
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
-from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from fpgaplugin.bitstreams.errors import ProgrammingError
 from fpgaplugin.bitstreams.history import History
-from fpgaplugin.bitstreams.loader import (
-    UNPROGRAMMABLE,
-    Loader,
-    is_programmable,
-    read_port,
-    through_driver,
-)
-from fpgaplugin.bitstreams.permissions import Permissions, barred_to
-from fpgaplugin.bitstreams.store import Index, Store
-from fpgaplugin.cache import Card, DeviceCache, Mode, Port
+from fpgaplugin.bitstreams.loader import Loader, programming_of
+from fpgaplugin.bitstreams.order import Fulfilment, News, Order
+from fpgaplugin.bitstreams.reference import Reference
+from fpgaplugin.bitstreams.store import Store
+from fpgaplugin.cache import Card, DeviceCache, Port
 from fpgaplugin.config import Config
-from fpgaplugin.drivers.operations import OpenEngine
-from fpgaplugin.state.records import texts
+from fpgaplugin.drivers.errand import Errand
+from fpgaplugin.drivers.operations import OperationError
+from fpgaplugin.drivers.workshop import Workshop
 from fpgaplugin.tasks import Latest, all_of, call_from_thread, in_thread
-from fpgaplugin.text import parse_id, quoted
+from fpgaplugin.tenant import Tenant
 
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 #: Raises unless these ports of this card are still the workload's, and nobody else's.
 Confirm = Callable[[Card, Sequence[Port]], Awaitable[None]]
 
 
-async def _in_thread(work: Callable[[], T], finished: Callable[[], None]) -> T:
-    """``finished`` is called on the loop once the work is over, even if its caller has gone."""
-    loop = asyncio.get_running_loop()
-
-    def run() -> T:
-        try:
-            return work()
-        finally:
-            call_from_thread(loop, finished)
-
-    return await in_thread(run)
-
-
 class Programmer:
-    """Needs ``bitstream-dir``. Without ``open_engine`` it uses the cards' real driver."""
+    """Needs ``bitstream-dir``."""
 
     def __init__(
         self,
-        *,
         config: Latest[Config],
         cache: DeviceCache,
-        registry: CollectorRegistry,
-        open_engine: OpenEngine | None = None,
+        workshop: Workshop,
+        registry: CollectorRegistry | None,
     ) -> None:
         settings = config.value
         assert settings.bitstream_dir
-        if settings.state_dir is None:
-            log.warning("with no state-dir, a restart forgets which bitstreams were rejected")
-        self._config = config
-        self._cache = cache
-        self._store = Store(settings.bitstream_dir)
-        self._history = History(settings.state_dir, settings.sysfs_root)
-        open_engine = open_engine or through_driver(settings.dev_root)
-        self._loader = Loader(settings.discovery, open_engine, self._history, self._count)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._config, self._cache = config, cache
+        self.store = Store(settings.bitstream_dir)
+        history = History(settings.state_dir, settings.sysfs_root)
+        self.loader = Loader(settings.host, workshop, history, self._count)
         self._programmings = Counter(
             "fpgaplugin_programmings",
             "Times that a port was given an image.",
@@ -93,120 +61,87 @@ class Programmer:
         self,
         function: str | None,
         ports: Collection[str],
+        tenant: Tenant,
         *,
-        namespace: str,
         confirm: Confirm | None = None,
-    ) -> None:
-        """Return once every port has the function, or raise ProgrammingError.
+        refusal: str | None = None,
+    ) -> News:
+        """Return once every port has the function, or raise OperationError.
 
-        ``function`` is a name or an ID, straight from the workload. With None nothing is
-        programmed, but what is loaded must be allowed in ``namespace``. ``ports`` are keys, as in
-        ``Device.ports``, of any number of cards.
+        ``function`` comes straight from the workload. With None, what is loaded must be allowed in
+        its namespace. ``ports`` are keys, as in ``Device.ports``, of any number of cards. With a
+        ``refusal`` nothing is loaded, and that is the error if something would have to be.
 
         Only the caller knows who holds what. ``confirm`` is awaited with the card locked, just
         before a port is changed, and what it raises passes through. The caller sets the deadline:
         cancelling is safe at any moment.
         """
-        await all_of(
-            self._on_card(card, partial(self._ensure, function, namespace, card, its), confirm)
+        wanted = None if function is None else Reference.parse(function)
+        each = await all_of(
+            self._on_card(card, its, wanted, tenant, confirm, refusal)
             for card, its in self._by_card(ports)
         )
+        return [item for news in each for item in news]
 
     async def are_one(self, functions: Collection[str], card: Card) -> bool:
-        """Whether these names and IDs all mean one image on this card. Raises ProgrammingError."""
-        interface_id = card.region.interface_id if card.region else None
+        """Whether these all mean one build on this card. Raises OperationError."""
 
-        def images() -> set[str]:
-            index = self._store.index()
-            return {index.find(name, interface_id).contents.payload_sha256 for name in functions}
+        def builds() -> set[str]:
+            platform = programming_of(card).read_platform(self._cache.discovery, card)
+            index = self.store.index()
+            return {index.find(Reference.parse(name), platform).sha256 for name in functions}
 
-        await self._turns[card.id].acquire()
-        return len(await _in_thread(images, self._turns[card.id].release)) == 1
+        return len(await in_thread(builds)) == 1
+
+    async def has_builds_for(self, card: Card) -> bool:
+        """Whether the store has any build of this card's family. Raises OperationError."""
+
+        def look() -> bool:
+            family = programming_of(card).read_platform(self._cache.discovery, card).family
+            return any(
+                b.header.platform.family == family for b in self.store.index().builds.values()
+            )
+
+        return await in_thread(look)
 
     def _by_card(self, keys: Collection[str]) -> list[tuple[Card, list[Port]]]:
         cards = self._cache.snapshot.inventory.values()
         found = [(card, [port for port in card.ports if port.key in keys]) for card in cards]
         if gone := set(keys) - {port.key for _, ports in found for port in ports}:
-            raise ProgrammingError(f"port {min(gone)} has gone; recreate the workload")
+            raise OperationError(f"port {min(gone)} has gone; recreate the workload")
         return [(card, ports) for card, ports in found if ports]
 
     async def _on_card(
         self,
         card: Card,
-        work: Callable[[Callable[[Sequence[Port]], None]], None],
-        confirm: Confirm | None,
-    ) -> None:
-        loop, waiting = asyncio.get_running_loop(), True
-
-        async def still_wanted(ports: Sequence[Port]) -> None:
-            if waiting and confirm:
-                await confirm(card, ports)
-            if not waiting:
-                raise ProgrammingError("nobody is waiting for it any more")
-
-        def ask(ports: Sequence[Port]) -> None:
-            asyncio.run_coroutine_threadsafe(still_wanted(ports), loop).result()
-
-        def finished() -> None:
-            self._turns[card.id].release()
-            self._cache.refresh(card.id)
-
-        await self._turns[card.id].acquire()
-        try:
-            await _in_thread(partial(work, ask), finished)
-        finally:
-            waiting = False
-
-    def _ensure(
-        self,
-        function: str | None,
-        namespace: str,
-        card: Card,
         ports: Sequence[Port],
-        confirm: Callable[[Sequence[Port]], None],
-    ) -> None:
-        config = self._config.value
-        barred = barred_to(namespace, config.functions)
-        index = self._store.index() if barred or function is not None else Index()
-        permissions = Permissions(namespace, barred, index)
-        if not is_programmable(card):
-            now = [read_port(card, port) for port in ports]
-            if not self._will_do(card, now, function, permissions):
-                raise ProgrammingError(
-                    f"{quoted(function or '')} cannot be loaded on {card.id}: {UNPROGRAMMABLE}"
-                )
-            return
-        with self._loader.lock(card, ports) as locked:
-            if not self._will_do(card, locked.ports, function, permissions):
-                assert function is not None
-                image = index.find(function, locked.region.interface_id)
-                permissions.check_image(image)
-                lacking = self._loader.lacking(locked, image, shared_id=index.shares_its_id(image))
-                if lacking and all(port.place for port in ports):
-                    raise ProgrammingError(
-                        f"{quoted(function)} cannot be loaded through {ports[0].name}, which is "
-                        f"only one function of {card.id}; use a region"
-                    )
-                if lacking:
-                    self._loader.load(locked, image, lacking, partial(confirm, lacking))
-            if config.mode is Mode.REGION_DEVEL:  # the workload can load what it likes, unseen
-                for port in ports:
-                    self._history.forget(read_port(card, port))
+        wanted: Reference | None,
+        tenant: Tenant,
+        confirm: Confirm | None,
+        refusal: str | None,
+    ) -> News:
+        loop, errand = asyncio.get_running_loop(), Errand()
 
-    def _will_do(
-        self, card: Card, ports: Sequence[Port], asked: str | None, permissions: Permissions
-    ) -> bool:
-        """Whether no image is needed: nothing was asked for, or an ID that the ports all have."""
-        function_id = asked and parse_id(asked)
-        if asked is not None and not (
-            function_id and all(port.function_id == function_id for port in ports)
-        ):
-            return False
-        for port in ports if permissions.barred else ():
-            if port.opaque and port.function_id is None and is_programmable(card):
-                permissions.check_unknown(port, card.region.interface_id if card.region else None)
-            permissions.check_loaded(port, texts(self._history.loaded_on(port), "keys"))
-        return True
+        async def ask(changing: Sequence[Port]) -> None:
+            if confirm:
+                await confirm(card, changing)
+
+        def work() -> News:
+            order = Order(
+                tenant=tenant,
+                wanted=wanted,
+                card=card,
+                ports=ports,
+                refusal=refusal,
+                confirm=errand.on_loop(ask),
+                waiting=errand.waiting,
+            )
+            try:
+                return Fulfilment(order, self._config.value, self.store, self.loader).carry_out()
+            finally:
+                call_from_thread(loop, self._cache.refresh, card.id)
+
+        return await errand.run(work)
 
     def _count(self, seconds: float, succeeded: bool) -> None:
         self._programmings.labels("success" if succeeded else "failure").inc()

@@ -1,33 +1,39 @@
 """The folder of bitstreams, indexed by what is inside them.
 
 Each look lists the folder again and parses only what has changed, so it is never out of date. What
-a pod asks for is compared with headers, and never becomes part of a path.
+a pod asks for is compared with names, and never becomes part of a path.
 """
 
 import os
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from attrs import field, frozen
 
-from fpgaplugin.bitstreams import checksums
-from fpgaplugin.bitstreams.errors import BitstreamError, ProgrammingError
-from fpgaplugin.bitstreams.formats import SUFFIXES, as_key
-from fpgaplugin.bitstreams.image import Image, version_of
+from fpgaplugin.bitstreams import listings
+from fpgaplugin.bitstreams.build import Build
+from fpgaplugin.bitstreams.errors import BitstreamError, NoSuchBuild, Unknown
+from fpgaplugin.bitstreams.formats import SUFFIXES
+from fpgaplugin.bitstreams.image import Image, after_others, version_of
+from fpgaplugin.bitstreams.reference import Reference
+from fpgaplugin.drivers.images import Platform
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.text import printable, quoted
 
-__all__ = ["SUFFIXES", "Index", "Store"]
-
 ENTRY_LIMIT = 10_000
-_QUOTED = 3
 
 
-def _some(items: list[str]) -> str:
-    more = f"; and {len(items) - _QUOTED} more" if len(items) > _QUOTED else ""
-    return "; ".join(items[:_QUOTED]) + more
+def _some(items: list[str], most: int = 3) -> str:
+    more = f"; and {len(items) - most} more" if len(items) > most else ""
+    return "; ".join(items[:most]) + more
+
+
+def _listed(builds: list[Build]) -> str:
+    return _some([f"{build.design} in {build.label}" for build in builds], 8)
 
 
 @frozen
@@ -35,58 +41,72 @@ class Index:
     """The store at one moment."""
 
     #: By path in the store. Their headers are sound; :meth:`verify` checks the rest.
-    images: dict[str, Image] = field(factory=dict)
+    builds: dict[str, Build] = field(factory=dict)
     #: Each names a file or folder that cannot be used, and says why.
     problems: list[str] = field(factory=list)
     sums: dict[str, str] | None = None
+    #: Why nothing can be said of what it has, if that is so.
+    failure: str | None = None
 
-    def verify(self, name: str) -> Image:
-        image = self.images[name]
-        if self.sums is not None and name not in self.sums:
-            raise BitstreamError(f"{image.label}: it is not listed in {checksums.NAME}")
-        actual = image.contents.file_sha256
-        if self.sums is not None and actual != self.sums[name]:
-            raise BitstreamError(f"{image.label}: it does not match its sum in {checksums.NAME}")
-        return image
+    def verify(self, path: str) -> Build:
+        build = self.builds[path]
+        if self.sums is not None and path not in self.sums:
+            raise BitstreamError(f"{build.label}: it is not listed in {listings.SUMS}")
+        actual = build.image.contents.file_sha256
+        if self.sums is not None and actual != self.sums[path]:
+            raise BitstreamError(f"{build.label}: it does not match its sum in {listings.SUMS}")
+        return build
 
-    def matching(self, function: str) -> dict[str, Image]:
-        key = as_key(function)
-        return {name: image for name, image in self.images.items() if key in image.header.keys}
+    def matching(self, key: str) -> dict[str, Build]:
+        return {path: build for path, build in self.builds.items() if key in build.keys}
 
-    def find(self, function: str, interface_id: str | None) -> Image:
-        """The one sound image of this name or ID for this interface."""
-        named = self.matching(function)
-        fitting = [n for n, image in named.items() if image.header.interface_id == interface_id]
-        sound, defects = {}, []
-        for name in fitting:
+    def fitting(self, platform: Platform) -> dict[str, Build]:
+        return {
+            p: build for p, build in self.builds.items() if platform.takes(build.header.platform)
+        }
+
+    def find(self, wanted: Reference, platform: Platform) -> Build:
+        """The one sound build that is meant, of those that fit."""
+        if self.failure:
+            raise BitstreamError(self.failure)
+        named, sound, defects = self.matching(wanted.key), [], []
+        for path in (path for path in named if platform.takes(named[path].header.platform)):
             try:
-                image = self.verify(name)
-                sound[image.contents.payload_sha256] = image
+                sound.append(self.verify(path))
             except BitstreamError as error:
                 defects.append(str(error))
-        if len(sound) == 1:
-            return sound.popitem()[1]
-        if sound:
-            raise ProgrammingError(
-                f"{quoted(function)} is ambiguous, since these differ: "
-                f"{_some([f'{image.label} ({image.header})' for image in sound.values()])}; "
-                "ask for one by its own name, ID or hash, or remove the others"
+        meant = {
+            (build.sha256, build.header.clocks): build
+            for build in sound
+            if wanted.allows(build.sha256, build.image.contents.file_sha256)
+        }
+        if len(meant) == 1:
+            return meant.popitem()[1]
+        asked = quoted(str(wanted), 200)
+        if meant:
+            raise OperationError(
+                f"{asked} is ambiguous, since these differ: {_listed([*meant.values()])}; "
+                "ask for one with its hash, or remove the others"
             )
         if defects:
             raise BitstreamError(_some(defects))
-        missing = f"the store has no bitstream {quoted(function)} for interface {interface_id}"
-        if named:
-            others = sorted({image.header.interface_id for image in named.values()})
-            missing += f", only for {_some(others)}"
+        missing = f"the store has no bitstream {asked} for {platform}"
+        if sound:
+            missing += f", only {_listed(sound)}"
+        elif named:
+            missing += (
+                f", only for {_some(sorted({str(b.header.platform) for b in named.values()}))}"
+            )
         if self.problems:
             missing += f" (unusable: {_some(self.problems)})"
-        raise ProgrammingError(missing)
+        is_known = any(build.header.platform.family == platform.family for build in named.values())
+        raise (NoSuchBuild if is_known else Unknown)(missing)
 
-    def shares_its_id(self, image: Image) -> bool:
-        """Whether a port with this image's function ID may have another function after all."""
-        ours = image.header
+    def shares_its_id(self, build: Build) -> bool:
+        """Whether a port with this build's function ID may have another function after all."""
+        ours = build.header
         return ours.generic_id or any(
-            other.header.interface_id == ours.interface_id and other.header.keys != ours.keys
+            other.header.platform == ours.platform and other.header.keys != ours.keys
             for other in self.matching(ours.function_id).values()
         )
 
@@ -100,19 +120,46 @@ class Store:
         self._known: dict[str, Image] = {}
 
     def index(self) -> Index:
-        problems: list[str] = []
-        images = {}
-        with self._lock:
-            for name in self._files(problems):
+        """Raises BitstreamError if an earlier look still hangs."""
+        with after_others(self._lock, "the store"):
+            problems: list[str] = []
+            images = {}
+            for path in self._files(problems):
                 try:
-                    images[name] = self._image(name)
+                    images[path] = self._image(path)
                 except BitstreamError as error:
                     problems.append(str(error))
             self._known = images
-        try:
-            return Index(images, problems, checksums.read(self.folder))
-        except BitstreamError as error:
-            return Index({}, [str(error), *problems])
+            try:
+                sums, names = listings.sums(self.folder), listings.names(self.folder, problems)
+            except BitstreamError as error:  # without its names, a file could escape its rules
+                return Index({}, [str(error), *problems], failure=str(error))
+        meant = self._files_meant_by({*names, *(sums or ())}, images)
+        given: dict[str, tuple[str, ...]] = {}
+        for path, its in names.items():
+            if path in meant:
+                given[meant[path]] = (*given.get(meant[path], ()), *its)
+            else:
+                problems.append(
+                    printable(f"{listings.NAMES}: {path} is no usable file of the store")
+                )
+        if sums:
+            sums = {meant[path]: sums[path] for path in sums if path in meant} | sums
+        builds = {path: Build(image, given.get(path, ())) for path, image in images.items()}
+        return Index(builds, problems, sums)
+
+    def _files_meant_by(self, paths: set[str], files: Collection[str]) -> dict[str, str]:
+        """A folder is indexed under only one of its paths, and a listing may use another."""
+        real_folder = cache(lambda folder: os.path.realpath(self.folder / folder))
+
+        def real(path: str) -> tuple[str, str]:
+            return real_folder(os.path.dirname(path)), os.path.basename(path)
+
+        meant = {path: path for path in paths if path in files}
+        if strays := [path for path in paths if path not in meant and "\0" not in path]:
+            indexed = {real(file): file for file in files}
+            meant |= {path: indexed[real(path)] for path in strays if real(path) in indexed}
+        return meant
 
     def _image(self, name: str) -> Image:
         path, known = self.folder / name, self._known.get(name)

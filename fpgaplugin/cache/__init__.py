@@ -9,12 +9,10 @@ The *inventory* is every card found. The *offer* is what a policy makes of it: r
 devices. A *diff* compares two offers. Nothing here knows gRPC, Kubernetes or Prometheus.
 """
 
-from fpgaplugin.cache.device_cache import DeviceCache, Observer, Snapshot, scan
-from fpgaplugin.cache.devices import Device
-from fpgaplugin.cache.diff import Diff, compare
-from fpgaplugin.cache.offer import Hold, Inventory, Offer, Resource
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fpgaplugin.cache.policy import Alias, Mode, Naming, Policy
-from fpgaplugin.cache.sensors import CardReadings, Sensors
 from fpgaplugin.drivers import CableRule, CardRule, Discovery
 from fpgaplugin.hardware import (
     Cable,
@@ -32,6 +30,23 @@ from fpgaplugin.hardware import (
     SensorRule,
     SetAside,
 )
+
+if TYPE_CHECKING:
+    from fpgaplugin.cache.device_cache import DeviceCache, Observer, Snapshot, scan
+    from fpgaplugin.cache.devices import Device
+    from fpgaplugin.cache.diff import Diff, compare
+    from fpgaplugin.cache.offer import Hold, Inventory, Offer, Resource
+    from fpgaplugin.cache.sensors import CardReadings, Sensors
+else:
+
+    def __getattr__(name):
+        """These load on first use, since a command that asks the daemon needs only the settings."""
+        for module in ("devices", "offer", "diff", "sensors", "device_cache"):
+            if name in __all__ and hasattr(found := import_module(f"{__name__}.{module}"), name):
+                globals()[name] = getattr(found, name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "Alias",

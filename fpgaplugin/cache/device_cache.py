@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from types import TracebackType
 from typing import Self
@@ -15,12 +15,13 @@ from fpgaplugin.cache.diff import Diff, compare
 from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer, unproven_ports
 from fpgaplugin.cache.policy import Policy
 from fpgaplugin.cache.scanner import HUNG_AFTER, Scanner
+from fpgaplugin.cache.sentry import Sentry
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.cache.uevents import Uevents
 from fpgaplugin.drivers import Discovery
 from fpgaplugin.folderwatch import FolderWatch
-from fpgaplugin.hardware import Fault
-from fpgaplugin.tasks import Latest, Nudge, background
+from fpgaplugin.hardware import Card, Fault
+from fpgaplugin.tasks import Latest, Nudge, background, call_from_thread
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,9 @@ class Snapshot:
 
 class Observer:
     """Override these to count what the cache does."""
+
+    #: If so, it hears of each poll on the thread that polls, which saves waking the event loop.
+    is_thread_safe = False
 
     def event(self, source: str) -> None:
         """Something prompted a look: ``uevent``, ``dev``, ``poll``, ``resync`` or ``overflow``."""
@@ -192,7 +196,12 @@ class DeviceCache:
 
     def set_embargo(self, fault: Fault | None) -> None:
         """Make every device Unhealthy with this fault, or with None stop doing so."""
-        self._restrict(evolve(self._restrictions, embargo=fault))
+        if fault != self._restrictions.embargo:  # each grant comes by here
+            self._restrict(evolve(self._restrictions, embargo=fault))
+
+    def set_upkeep(self, faults: Mapping[str, Fault], cleaning: Mapping[str, Card]) -> None:
+        """See :class:`Restrictions`."""
+        self._restrict(evolve(self._restrictions, upkeep=faults, cleaning=cleaning))
 
     def _names(self, card_id: str) -> list[str]:
         """A port on a virtual function or a second chip is read apart from its card."""
@@ -230,7 +239,8 @@ class DeviceCache:
             async with background() as tasks:
                 tasks.start("uevents", uevents.run())
                 tasks.start("dev watch", nodes.run())
-                tasks.start("scanner", self._scan(scanner, uevents, nodes))
+                tasks.start("scanner", self._scan(scanner, nodes))
+                tasks.start("poll", self._poll(scanner, uevents, nodes))
                 await self._await_first_reads(_FIRST_PATIENCE)
                 yield
         finally:
@@ -248,22 +258,46 @@ class DeviceCache:
                 if self.snapshot is before:
                     return
 
-    async def _scan(self, scanner: Scanner, uevents: Uevents, nodes: FolderWatch) -> None:
+    async def _scan(self, scanner: Scanner, nodes: FolderWatch) -> None:
         self._scanner, self._nodes = scanner, nodes
-        polls, next_poll = 0, time.monotonic() + self._poll_interval
+        period = self._poll_interval * _POLLS_PER_RESYNC
+        next_resync = time.monotonic() + period
         while True:
-            if time.monotonic() >= next_poll:
-                polls, next_poll = polls + 1, time.monotonic() + self._poll_interval
-                full = polls % _POLLS_PER_RESYNC == 0 or not (uevents.active and nodes.active)
-                self._observer.event("resync" if full else "poll")
-                scanner.poll(full=full)
+            if time.monotonic() >= next_resync:
+                next_resync = time.monotonic() + period
+                self._observer.event("resync")
+                scanner.poll(full=True)
             if (caused_at := scanner.advance()) is not None:
                 self._publish(drivers.join(self._tracker.cards()), caused_at)
             if not self._settled.is_set() and scanner.settled:
                 self._settled.set()
             for progress in self._rereaders:
                 progress()
-            await self._wake.wait(min(next_poll, scanner.next_due) - time.monotonic())
+            await self._wake.wait(min(next_resync, scanner.next_due) - time.monotonic())
+
+    async def _poll(self, scanner: Scanner, uevents: Uevents, nodes: FolderWatch) -> None:
+        loop = asyncio.get_running_loop()
+
+        def is_deaf() -> bool:
+            return not (uevents.active and nodes.active)
+
+        def suspicions() -> Iterator[bool]:
+            yield is_deaf()
+            yield from scanner.suspicions()
+            if self._observer.is_thread_safe:
+                self._observer.event("poll")
+            else:
+                call_from_thread(loop, self._observer.event, "poll")
+
+        def look() -> None:
+            if is_deaf():
+                self.rescan()
+            else:
+                self._observer.event("poll")
+                scanner.poll(full=False)
+                self._wake()
+
+        await Sentry(self._poll_interval, suspicions, look).run()
 
     def _heard_uevent(self, subsystem: str, devpath: str) -> None:
         arrival = subsystem in drivers.SUBSYSTEMS

@@ -1,6 +1,7 @@
 """The devices that a policy makes of one card."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from attrs import evolve, frozen
 
@@ -52,6 +53,18 @@ class Device:
 
 def ports_of(device: Device, card: Card) -> list[Port]:
     return [port for port in card.ports if port.key in device.ports]
+
+
+def port_names(card: Card) -> dict[str, frozenset[str]]:
+    """The keys of the ports that each of its device IDs names, in any mode and under any API."""
+    everything = frozenset(port.key for port in card.ports)
+    named = dict.fromkeys((card.id, naming.claimed_name(card.id)), everything)
+    if card.region:
+        named[card.region.name] = everything
+    for port in card.ports:
+        keys = everything if card.whole else frozenset({port.key})
+        named[port.name] = named[naming.claimed_name(port.key)] = keys
+    return named
 
 
 def _first(*faults: Fault | None) -> Fault | None:
@@ -181,3 +194,13 @@ def uncurated(card: Card, policy: Policy) -> Iterator[Device]:
             yield from _function_devices(card, slot, policy)
     else:
         yield _device(card, ())  # so that `list` has a row in which to say why
+
+
+def once_offered_as(card: Card, resource: str) -> Iterator[Device]:
+    """The devices of a card that some mode and naming would give this name, as the card is now.
+
+    A whole card may have had any alias. Another's name is all that says what it should hold.
+    """
+    for mode, style in product((Mode.AF, Mode.REGION), Naming):
+        devices = uncurated(card, Policy(mode=mode, naming=style))
+        yield from (device for device in devices if card.whole or device.resource == resource)

@@ -38,7 +38,7 @@ def region_resource(naming: Naming, interface_id: str) -> str:
     return f"{prefix}-{interface_id}"
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def claimed_name(key: str) -> str:
     """What claims call the device with this key: a DNS label, such as fpga-0000-3b-00-0-port0."""
     name = "-".join(["fpga", *re.findall("[a-z0-9]+", key.lower())])

@@ -1,23 +1,19 @@
 """The offer: a pure function of the inventory, the policy and what is spoken for."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from attrs import evolve, field, frozen
 
-from fpgaplugin.cache.devices import Device
+from fpgaplugin.cache.catalogue import Item, items_of
+from fpgaplugin.cache.devices import Device, port_names
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
-from fpgaplugin.cache.policy import Policy, matches
-from fpgaplugin.cache.selection import answers_to, devices_of, selection_terms
+from fpgaplugin.cache.policy import Policy
+from fpgaplugin.cache.selection import answers_to, why_never_fits
 from fpgaplugin.hardware import Card, Fault, Reason
 
 #: Every card found, offered or not, by its ID.
 Inventory = Mapping[str, Card]
-
-# One card changes at a time, so the others' devices need not be worked out again. They also stay
-# the same objects, which makes comparing two offers cheap.
-_devices_of = lru_cache(maxsize=512)(devices_of)
 
 
 @frozen(kw_only=True, cache_hash=True)
@@ -38,6 +34,14 @@ class Hold:
     #: For the fault's detail: what kind of workload has it, and what that is waiting for.
     holder: str = "a pod"
     until: str | None = None
+    #: The cable nodes that it may have got through CDI, and keeps for as long as it runs.
+    cable_nodes: frozenset[str] = frozenset()
+
+    def ways_into(self, card: Card) -> frozenset[str]:
+        """Those of its nodes that now lead to the cable of a card that is not its own."""
+        if not (card.cable and self.ports) or any(port.key in self.ports for port in card.ports):
+            return frozenset()
+        return card.cable.ways_in & (self.nodes | self.cable_nodes)
 
 
 @frozen(kw_only=True)
@@ -51,6 +55,10 @@ class Restrictions:
     embargo: Fault | None = None
     #: The ports that have been busy ever since they were first seen, by key. They may be stuck.
     unproven: Mapping[str, Fault] = field(factory=dict)
+    #: What cleaning and recovery keep back, by a port's key or a card's ID.
+    upkeep: Mapping[str, Fault] = field(factory=dict)
+    #: Cards that are offered as they were before their cleaning began, which a pod waits out.
+    cleaning: Mapping[str, Card] = field(factory=dict)
 
 
 @frozen
@@ -75,29 +83,23 @@ class Offer:
 
 def ports_by_name(inventory: Inventory) -> dict[str, frozenset[str]]:
     """The keys of the ports that each device ID names now, in any mode and under any API."""
-    named = {}
-    for card in inventory.values():
-        everything = frozenset(port.key for port in card.ports)
-        named[card.id] = named[claimed_name(card.id)] = everything
-        if card.region:
-            named[card.region.name] = everything
-        for port in card.ports:
-            keys = everything if card.whole else frozenset({port.key})
-            named[port.name] = named[claimed_name(port.key)] = keys
-    return named
+    return {name: keys for card in inventory.values() for name, keys in port_names(card).items()}
 
 
 class _Claims:
     """Rule: one port, one holder."""
 
-    def __init__(self, inventory: Inventory, holds: frozenset[Hold]) -> None:
+    def __init__(self, inventory: Inventory, items: Iterable[Item], holds: frozenset[Hold]) -> None:
         self._by_port: dict[str, list[Hold]] = {}
         self._by_node: dict[str, list[Hold]] = {}
         self._by_slot: dict[str, list[Hold]] = {}
         self._inventory = inventory
-        named = ports_by_name(inventory) if holds else {}
+        named: dict[str, frozenset[str]] = {}
+        for item in items if holds else ():
+            named |= item.port_names
         present = frozenset[str]().union(*named.values())
-        for hold in sorted(holds, key=lambda hold: (hold.resource, hold.device_id)):
+        self._holds = sorted(holds, key=lambda hold: (hold.resource, hold.device_id))
+        for hold in self._holds:
             followed = frozenset() if hold.nodes else hold.ports
             by_id = named.get(hold.device_id, frozenset())
             # A CDI grant stays with its ports when its ID passes to another card.
@@ -133,6 +135,17 @@ class _Claims:
             if not (is_own and hold.counted):
                 detail = f"{hold.holder} has it as {hold.device_id} of {hold.resource}"
                 return Fault(Reason.HELD, f"{detail}; {hold.until}" if hold.until else detail)
+        return self._open_cable(self._inventory[device.card])
+
+    def _open_cable(self, card: Card) -> Fault | None:
+        for hold in self._holds if card.cable else ():
+            if nodes := hold.ways_into(card):
+                return Fault(
+                    Reason.STALE_PATH,
+                    f"{hold.holder} got /dev/{min(nodes)} with {hold.device_id}, and it now leads "
+                    f"to this card's cable; {hold.until or 'delete that pod'}",
+                    cure=f"end the workload that has {hold.device_id}",
+                )
         return None
 
 
@@ -170,13 +183,21 @@ def unproven_ports(
     return found
 
 
-def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions) -> Offer:
-    claims = _Claims(inventory, restrictions.holds)
-    found = [(card, d) for card in inventory.values() for d in _devices_of(card, policy)]
-    namesakes = Counter(device.id for _, device in found)
-    resources: dict[str, dict[str, Device]] = {}
-    withheld = []
-    for card, device in found:
+def _as_before_cleaning(inventory: Inventory, cleaning: Mapping[str, Card]) -> Inventory:
+    """A card of two chips comes apart in a reset, and its other half is then no card."""
+    before = {card_id: card for card_id, card in cleaning.items() if card_id in inventory}
+    halves = {address for card in before.values() for address in card.addresses} - before.keys()
+    return {key: before.get(key, card) for key, card in inventory.items() if key not in halves}
+
+
+def _restricted(
+    items: Collection[Item], inventory: Inventory, policy: Policy, restrictions: Restrictions
+) -> Iterator[Device]:
+    claims = _Claims(inventory, items, restrictions.holds)
+    devices = [device for item in items for device in item.devices]
+    namesakes = Counter(device.id for device in devices)
+    for device in devices:
+        card = inventory[device.card]
         fault = device.fault
         if fault is None and restrictions.unproven:  # the region modes overlook other programming
             fault = next(filter(None, map(restrictions.unproven.get, device.ports)), None)
@@ -186,29 +207,55 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
             fault = claims.objection_to(device, policy)
         if fault is None and card.serial_unread and restrictions.cordons:
             fault = _perhaps_cordoned(inventory, restrictions.cordons)
+        if restrictions.upkeep:
+            kept = next(filter(None, map(restrictions.upkeep.get, (card.id, *device.ports))), None)
+            fault = kept if kept and kept.reason is Reason.GIVEN_UP else fault or kept
         fault = fault or restrictions.embargo
         # A cordon outranks any fault, since a card being worked on should page nobody.
         if cordon := restrictions.cordons and cordon_on(card, restrictions.cordons):
             device = evolve(device, fault=cordon, masked=fault)
         elif fault is not device.fault:
             device = evolve(device, fault=fault)
+        yield device
+
+
+def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions) -> Offer:
+    if restrictions.cleaning:
+        inventory = _as_before_cleaning(inventory, restrictions.cleaning)
+    items = items_of(inventory, policy)
+    devices = [device for item in items for device in item.devices]
+    if restrictions != Restrictions() or len({device.id for device in devices}) < len(devices):
+        devices = [*_restricted(items, inventory, policy, restrictions)]
+    resources: dict[str, dict[str, Device]] = defaultdict(dict)
+    withheld = []
+    for device in devices:
         if device.resource is None:
             withheld.append(device)
         else:
-            resources.setdefault(device.resource, {})[device.id] = device
+            resources[device.resource][device.id] = device
     return Offer({name: Resource(name, of) for name, of in resources.items()}, tuple(withheld))
 
 
 def unmatched_patterns(inventory: Inventory, policy: Policy) -> list[str]:
     """The patterns, an alias's too, that pick no device. They are most likely typos."""
-    pools = (pattern for alias in policy.aliases for pattern in alias.match)
-    patterns = [*dict.fromkeys([*policy.match, *policy.ignore, *pools])]
-    if not patterns:
+    if not policy.patterns:
         return []
-    terms = [
-        term
-        for card in inventory.values()
-        for device in _devices_of(card, policy)
-        for term in selection_terms(card, device)
+    matched = frozenset[str]().union(*(item.picked_by for item in items_of(inventory, policy)))
+    return [pattern for pattern in policy.patterns if pattern not in matched]
+
+
+def devices_by_alias(offer: Offer, policy: Policy) -> dict[str, int]:
+    """How many devices have each alias's name, whatever their health."""
+    counts = {name: len(resource.devices) for name, resource in offer.resources.items()}
+    return {alias.name: counts.get(alias.name, 0) for alias in policy.aliases}
+
+
+def unmatched_aliases(offer: Offer, policy: Policy) -> list[str]:
+    """A warning for each alias that names no device. A node with no cards has none."""
+    if not (offer.resources or offer.withheld):
+        return []
+    return [
+        ": ".join(filter(None, (f"the alias {name} names no device", why_never_fits(name, policy))))
+        for name, count in devices_by_alias(offer, policy).items()
+        if not count
     ]
-    return [pattern for pattern in patterns if not matches(pattern, terms)]

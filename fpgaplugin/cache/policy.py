@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import cached_property
 from typing import Self
 
 from attrs import field, frozen
-
-from fpgaplugin.text import matches
-
-__all__ = ["Alias", "Mode", "Naming", "Policy", "matches"]
 
 
 class Mode(StrEnum):
@@ -64,5 +61,16 @@ class Policy:
     ignore: tuple[str, ...] = field(default=(), converter=_patterns)
     #: The first that matches wins.
     aliases: tuple[Alias, ...] = field(default=(), converter=_aliases)
+    #: Whether a device that no alias names is withheld. Its own name would escape any quota.
+    require_alias: bool = False
     #: Whether devices are handed out through claims, which know them by key and not by ID.
     claims: bool = False
+
+    @cached_property
+    def pool_patterns(self) -> tuple[str, ...]:
+        return tuple(pattern for alias in self.aliases for pattern in alias.match)
+
+    @cached_property
+    def patterns(self) -> tuple[str, ...]:
+        """Every glob that picks devices, once."""
+        return tuple(dict.fromkeys((*self.match, *self.ignore, *self.pool_patterns)))

@@ -17,7 +17,7 @@ from fpgaplugin.tasks import call_from_thread
 T = TypeVar("T")
 
 #: How long one read can hold up those behind it.
-_STALL = 0.01
+STALL = 0.01
 
 
 class Read(Generic[T]):
@@ -63,7 +63,7 @@ class Readers(Generic[T]):
             self._staff()
             self._lock.notify()
         if self._timer is None:
-            self._timer = self._loop.call_later(_STALL, self._check)
+            self._timer = self._loop.call_later(STALL, self._check)
 
     def collect(self) -> list[Read[T]]:
         """The reads that have finished since the last call."""
@@ -84,7 +84,7 @@ class Readers(Generic[T]):
 
     def _staff(self) -> None:
         """Start threads if every one is stalled, doubling them, as many cards can hang at once."""
-        stalled_since = time.monotonic() - _STALL
+        stalled_since = time.monotonic() - STALL
         stalled = sum((read.started or 0) <= stalled_since for read in self._running)
         if stalled == self._threads:
             for _ in range(min(stalled or 1, len(self._queued))):
@@ -95,7 +95,7 @@ class Readers(Generic[T]):
         with self._lock:
             self._staff()
             waiting = bool(self._queued)
-        self._timer = self._loop.call_later(_STALL, self._check) if waiting else None
+        self._timer = self._loop.call_later(STALL, self._check) if waiting else None
         self._progress()
 
     def _next(self) -> Read[T] | None:

@@ -7,6 +7,7 @@
 
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -45,7 +46,9 @@ class _Entry:
     words: frozenset[str] = frozenset()
     #: What to poll; None if only a full read will do.
     probe: Probe | None = None
-    #: For its driver, which has it on one reader thread at a time.
+    #: Held by the thread that is using its probe or its memory.
+    turn: threading.Lock = field(factory=threading.Lock)
+    #: For its driver.
     memory: dict[str, object] = field(factory=dict)
     reading: bool = False
     seen: bool = False
@@ -58,11 +61,22 @@ class _Entry:
 
 def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look | None:
     """Runs on a reader thread. None means that nothing has changed since ``earlier``."""
-    if earlier and not earlier.changed():
-        return None
-    probe = Probe(discovery, entry.memory)
-    probe.mates = entry.mates
-    return _Look(drivers.read(probe, entry.folder, entry.name), probe)
+    with entry.turn:
+        if earlier and not earlier.changed():
+            return None
+        probe = Probe(discovery, entry.memory)
+        probe.mates = entry.mates
+        return _Look(drivers.read(probe, entry.folder, entry.name), probe)
+
+
+def _has_changed(entry: _Entry, probe: Probe) -> bool:
+    """True too if another thread is reading it, since that read may be too early to tell."""
+    if not entry.turn.acquire(blocking=False):
+        return True
+    try:
+        return probe.changed()
+    finally:
+        entry.turn.release()
 
 
 def _words(card: Card) -> set[str]:
@@ -150,6 +164,16 @@ class Scanner:
         self._poll_due = True
         self._poll_fully |= full
 
+    def suspicions(self) -> Iterator[bool]:
+        """For each folder and entry, whether a poll may find it changed. Any thread can ask."""
+        polled = [(e, e.probe) for entries in self._entries.values() for e in [*entries.values()]]
+        yield not all(probe for _, probe in polled)
+        for folder, entries in self._entries.items():
+            yield entries.keys() != set(drivers.entries(self.discovery, folder))
+        for entry, probe in polled:
+            if probe and probe.watching:
+                yield _has_changed(entry, probe)
+
     def advance(self) -> float | None:
         """Do all that is due. If a card changed, return the time of the event behind that."""
         now = time.monotonic()
@@ -202,15 +226,14 @@ class Scanner:
         changed = False
         for folder, entries in self._entries.items():
             names = set(drivers.entries(self.discovery, folder))
-            if names == entries.keys():
-                continue
-            for name in entries.keys() - names:
+            moved = names.symmetric_difference(entries)
+            for name in moved - names:
                 entry = entries.pop(name)
                 self._index(entry, frozenset())
                 self._dirty.pop(entry, None)
                 self._busy.pop(entry, None)
                 changed |= self._tracker.observe(entry, None)
-            for name in sorted(names - entries.keys()):
+            for name in sorted(moved & names):
                 entries[name] = entry = _Entry(folder, name)
                 self._index(entry, frozenset({name}))
                 self._dirty[entry] = since

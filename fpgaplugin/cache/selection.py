@@ -6,9 +6,10 @@ from attrs import evolve
 
 from fpgaplugin.cache import naming
 from fpgaplugin.cache.devices import Device, ports_of, uncurated
-from fpgaplugin.cache.policy import Alias, Policy, matches
+from fpgaplugin.cache.patterns import matching
+from fpgaplugin.cache.policy import Alias, Mode, Policy
 from fpgaplugin.hardware import Card, Fault, Reason
-from fpgaplugin.text import quoted, spellings
+from fpgaplugin.text import matches, quoted, spellings
 
 # The patterns that could be meant for each of these, as opposed to for an address or a name.
 _SERIAL = re.compile(r"[0-9a-z*?\[\]!]{1,31}")
@@ -61,7 +62,14 @@ def _fits(alias: Alias, card: Card, device: Device) -> bool:
     )
     if not all(matches(glob, [term]) for glob, term in criteria if glob is not None):
         return False
-    return not alias.match or any(matches(p, selection_terms(card, device)) for p in alias.match)
+    return not alias.match or any(matching(alias.match, selection_terms(card, device)))
+
+
+def why_never_fits(name: str, policy: Policy) -> str | None:
+    """Why no card at all could get this alias, if none could."""
+    if policy.mode is not Mode.AF and all(a.function for a in policy.aliases if a.name == name):
+        return f"it goes by function, which {policy.mode} mode does not fix; go by interface"
+    return None
 
 
 def _named(card: Card, device: Device, policy: Policy) -> Device:
@@ -69,6 +77,10 @@ def _named(card: Card, device: Device, policy: Policy) -> Device:
         return device
     if alias := next((alias for alias in policy.aliases if _fits(alias, card, device)), None):
         device = evolve(device, resource=alias.name)
+    elif policy.require_alias:
+        detail = f"no alias names it, and require-alias keeps it from being {device.resource}"
+        unnamed = Fault(Reason.IGNORED, detail, cure="to offer it, give it an alias")
+        return evolve(device, resource=None, fault=unnamed)
     if device.resource and (objection := naming.objection_to(device.resource)):
         detail = f"{quoted(device.resource)} cannot name a resource: {objection}; give it an alias"
         return evolve(device, resource=None, fault=Fault(Reason.BAD_ID, detail))
@@ -79,9 +91,9 @@ def _selected(card: Card, device: Device, policy: Policy) -> Device:
     if not policy.ignore and not policy.match:
         return device
     terms = selection_terms(card, device)
-    if pattern := next((p for p in policy.ignore if matches(p, terms)), None):
+    if pattern := next(matching(policy.ignore, terms), None):
         detail = f"it matches the ignore pattern {quoted(pattern)}"
-    elif policy.match and not any(matches(pattern, terms) for pattern in policy.match):
+    elif policy.match and not any(matching(policy.match, terms)):
         detail = "it matches no match pattern"
     else:
         return device
@@ -93,9 +105,11 @@ def _doubt(card: Card, device: Device, policy: Policy) -> Fault | None:
     unread = {"serial number": _SERIAL} if card.serial_unread else {}
     if card.region and card.region.fault and not card.region.interface_id:
         unread["interface ID"] = _INTERFACE
-    pools = (pattern for alias in policy.aliases for pattern in alias.match)
-    for pattern in (*policy.ignore, *pools) if unread else ():
-        if matches(pattern, selection_terms(card, device)):
+    if not unread:
+        return None
+    picked_by = set(matching(policy.patterns, selection_terms(card, device)))
+    for pattern in (*policy.ignore, *policy.pool_patterns):
+        if pattern in picked_by:
             return None
         for name, shape in unread.items():
             if shape.fullmatch(pattern.strip().lower()):

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from attrs import define, field, frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
-from fpgaplugin.hardware import Card, Reading, Reason, SetAside
+from fpgaplugin.hardware import Activity, Card, Reading, Reason, SetAside
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,10 @@ class CardReadings:
     complete: bool = False
     #: What cannot be true or is excluded, and so is not among the readings or their limits.
     set_aside: tuple[SetAside, ...] = ()
+    #: By port key, the loaded functions that are read only on request, as an Alveo's is.
+    functions: Mapping[str, str] = field(factory=dict, hash=False)
+    #: None if the card's driver cannot tell whether it is being used.
+    activity: Activity | None = None
 
 
 @define
@@ -31,12 +35,16 @@ class _Request:
     since: float = field(factory=time.monotonic)
     readings: list[Reading] = field(factory=list)
     set_aside: list[SetAside] = field(factory=list)
+    functions: Mapping[str, str] = field(factory=dict)
+    activity: Activity | None = None
 
 
 def _gather(card: Card, into: _Request) -> None:
+    into.functions = drivers.driver_of(card).loaded_functions(card)
     # One at a time, so that those before a sensor that blocks can still be reported.
     for reading in drivers.readings(card, into.set_aside.append):
         into.readings.append(reading)
+    into.activity = drivers.driver_of(card).activity(card)
 
 
 class Sensors:
@@ -72,7 +80,11 @@ class Sensors:
         for request in requests:
             complete = request.done.done() and request.done.result()
             results[request.card_id] = CardReadings(
-                tuple(request.readings), complete, tuple(request.set_aside)
+                tuple(request.readings),
+                complete,
+                tuple(request.set_aside),
+                request.functions,
+                request.activity,
             )
         return results
 

@@ -51,6 +51,8 @@ def _recall_region(region: Region | None, before: Region | None) -> Region | Non
 
 def _recall(card: Card, before: Card) -> Card:
     """Fill in what the card could not say this time from what it said before."""
+    if card == before:
+        return card
     ports = {port.name: port for port in before.ports}
     card = evolve(
         card,
@@ -196,13 +198,14 @@ class Tracker:
         self._due[key] = min(due for _, due in verdicts.values())
         if self._due[key] == math.inf:
             del self._due[key]
-        region = memory.card.region
-        card = evolve(
-            memory.card,
-            fault=verdicts[None][0],
-            region=region and evolve(region, fault=verdicts[region.name][0]),
-            ports=tuple(evolve(port, fault=verdicts[port.name][0]) for port in memory.card.ports),
-        )
+        card, region = memory.card, memory.card.region
+        if any(verdicts[part][0] is not fault for part, fault in faults.items()):
+            card = evolve(
+                card,
+                fault=verdicts[None][0],
+                region=region and evolve(region, fault=verdicts[region.name][0]),
+                ports=tuple(evolve(port, fault=verdicts[port.name][0]) for port in card.ports),
+            )
         if card == self._judged.get(key):
             return False
         self._judged[key] = card

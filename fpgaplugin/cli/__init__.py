@@ -1,7 +1,6 @@
 """The ``fpgaplugin`` command. Each subcommand has a module, imported only when it is needed."""
 
 import importlib
-import re
 import sys
 from typing import NoReturn
 
@@ -13,18 +12,24 @@ from fpgaplugin.text import printable
 #: In the order of ``--help``, each with its module.
 _COMMANDS = {
     "serve": "serve",
+    "run": "run",
     "list": "list_devices",
     "watch": "watch",
     "topology": "topology",
     "doctor": "doctor",
     "snapshot": "snapshot",
+    "config": "config",
     "cordon": "maintenance",
     "uncordon": "maintenance",
     "drain": "maintenance",
     "release": "maintenance",
     "forget": "maintenance",
+    "clean": "upkeep",
+    "recover": "upkeep",
     "bitstream": "bitstream",
     "program": "program",
+    "slurm": "slurm",
+    "pre-delete": "pre_delete",
     "simulate": "simulate",
     "demo": "demo",
 }
@@ -38,7 +43,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        with runtime.loading():
+            module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
         return next(
             command
             for command in vars(module).values()
@@ -58,20 +64,24 @@ def fpgaplugin() -> None:
 
 def normalize(arguments: list[str]) -> list[str]:
     """Accept Go's single-dash flags, and make ``serve`` the default command."""
-    arguments = [re.sub("^-o=", "--output=", word) for word in arguments]
+    if arguments[:1] == ["run"]:  # its command's words must reach that command as they are
+        return arguments
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    spelt = [f"-{word}" if _is_go_flag(word) else word for word in arguments[:end]] + arguments[
-        end:
-    ]
+    spelt: list[str] = []
+    for word in arguments[:end]:
+        spelt.append(word if spelt[-1:] == ["--reason"] else _respelt(word))  # that is free text
+    spelt += arguments[end:]
     if not spelt or (spelt[0].startswith("-") and spelt[0] not in _OWN_FLAGS):
         return ["serve", *spelt]
     return spelt
 
 
-def _is_go_flag(word: str) -> bool:
+def _respelt(word: str) -> str:
+    if word.startswith("-o="):
+        return f"--output={word[3:]}"
     name = word.partition("=")[0]
     short = name in ("-h", "-ojson", "-otable", "-otext") or word == "-o"
-    return name[:1] == "-" and name[1:2].isalpha() and not short
+    return f"-{word}" if name[:1] == "-" and name[1:2].isalpha() and not short else word
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,74 +1,58 @@
-"""Devices as people and programs are shown them."""
+"""Printing for people."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
 
-from fpgaplugin.cache import Device, Fault
-from fpgaplugin.node.grant import container_path
 from fpgaplugin.text import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
 
-def console() -> Console:
+#: Text, or text and its colour.
+Cell = str | Sequence[str] | None
+
+
+def console() -> "Console":
+    from rich.console import Console
+
     # Nothing is markup, since much of what is printed comes from hardware and pods. Piped output
     # is never wrapped, so that grep finds a whole line.
     width = None if sys.stdout.isatty() else 10_000
     return Console(markup=False, emoji=False, highlight=False, width=width, soft_wrap=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text | None]]) -> None:
-    """Columns with nothing in them are left out. Names are never cut, so they can be copied."""
-    cells = [[Text(printable(c)) if isinstance(c, str) else c for c in row] for row in rows]
-    columns = [n for n in range(len(headings)) if any(row[n] for row in cells)]
-    table = Table(*(headings[n] for n in columns), box=None, pad_edge=False, header_style="bold")
-    for row in cells:
-        table.add_row(*(row[n] or Text("-", "dim") for n in columns))
-    out = console()
-    out.width = 10_000
-    for line in out.render_lines(table, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        out.print(text)
+def _width(text: str) -> int:
+    if max(text) <= "\N{DEGREE SIGN}":
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
-def health(device: Device) -> Text:
-    if device.fault is None:
-        return Text("Healthy", "green")
-    reasons = ", ".join(fault.reason for fault in (device.fault, device.masked) if fault)
-    if device.resource:
-        return Text(f"Unhealthy ({reasons})", "red")
-    return Text(f"not offered ({reasons})", "yellow")
+def _styled(cell: Cell) -> tuple[str, str]:
+    """Its text, without and with escapes."""
+    if not cell:
+        return "-", click.style("-", dim=True)
+    if isinstance(cell, str):
+        return printable(cell), printable(cell)
+    text, colour = map(printable, cell)
+    return text, click.style(text, fg=None if os.environ.get("NO_COLOR") else colour)
 
 
-def describe_fault(fault: Fault | None) -> dict[str, object]:
-    return {
-        "healthy": fault is None,
-        "reason": fault and fault.reason,
-        "detail": fault and fault.detail,
-    }
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Columns with nothing in them are left out. Names are never cut, so they can be copied.
 
-
-def describe(device: Device) -> dict[str, object]:
-    """A device in ``-o json``."""
-    return {
-        "id": device.id,
-        "card": device.card,
-        "resource": device.resource,
-        **describe_fault(device.fault),
-        "masked_reason": device.masked and device.masked.reason,
-        "masked_detail": device.masked and device.masked.detail,
-        "driver": device.driver,
-        "vendor": device.vendor,
-        "model": device.model,
-        "serial": device.serial,
-        "pci_address": device.pci and device.pci.address,
-        "numa_node": device.pci and device.pci.numa_node,
-        "interface_id": device.interface_id,
-        "function_id": device.function_id,
-        "shell": device.shell,
-        "timestamp": device.timestamp,
-        "nodes": [container_path(node.name) for node in device.nodes],
-    }
+    Rich's tables would take as long as all the rest of ``list``.
+    """
+    columns = []
+    for heading, *given in zip(headings, *rows, strict=True):
+        if any(given):
+            cells = [(heading, click.style(heading, bold=True)), *map(_styled, given)]
+            width = max(_width(text) for text, _ in cells)
+            columns.append([styled + " " * (width - _width(text)) for text, styled in cells])
+    for line in zip(*columns, strict=True):
+        click.echo("  ".join(line).rstrip())

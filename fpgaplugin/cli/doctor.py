@@ -33,7 +33,7 @@ def _print(findings: list[Finding], problems: int) -> None:
 
 
 @click.command()
-@options.settings(*options.NODE, "cdi-dir")
+@options.settings(*options.NODE, "cdi-dir", "bitstream-dir")
 @snapshot.option
 @options.output
 def doctor(sources: Sources, snapshot_file: Path | None, as_json: bool) -> None:

@@ -4,12 +4,11 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
 
-from fpgaplugin.config import Config, ConfigError, Sources
+from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.config.settings import SETTINGS
 
 Command = Callable[..., Any]
@@ -20,6 +19,7 @@ DISCOVERY = (
     "naming",
     "match",
     "ignore",
+    "require-alias",
     "sysfs-root",
     "dev-root",
     "temperature-limit",
@@ -27,7 +27,7 @@ DISCOVERY = (
 )
 #: What a command needs to learn who holds them, and which are cordoned.
 _HOLDERS = ("api", "cdi", "plugin-dir", "pod-resources-socket", "cgroup-root", "state-dir")
-NODE = (*DISCOVERY, *_HOLDERS)
+NODE = (*DISCOVERY, *_HOLDERS, "run-socket")
 EVERYTHING = tuple(key for key, setting in SETTINGS.items() if setting.metavar)
 
 
@@ -68,12 +68,6 @@ def settings(*keys: str) -> Callable[[Command], Command]:
         return click.option("--config", metavar="FILE", help=text)(decorated)
 
     return decorate
-
-
-def state_dir_of(config: Config) -> Path:
-    if config.state_dir is None:
-        raise ConfigError("this needs --state-dir, set to the folder that the daemon uses")
-    return config.state_dir
 
 
 def output(command: Command) -> Command:

@@ -1,14 +1,15 @@
 """``fpgaplugin serve``"""
 
 import logging
+import os
 import sys
 
 import click
 from attrs import evolve
 
-from fpgaplugin import logs
+from fpgaplugin import logs, runtime
 from fpgaplugin.cli import options, signals
-from fpgaplugin.config import ConfigError, Sources
+from fpgaplugin.config import Api, Config, ConfigError, Sources
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.state.lock import LockLost
 
@@ -35,31 +36,44 @@ _KLOG_VALUES = (
 _KLOG_DEBUG = 4
 
 
+def _require_servable_here(config: Config) -> None:
+    """Beyond `config check`. A file that would stop a restart must not become the last good one."""
+    from fpgaplugin.daemon import require_servable
+
+    require_servable(config)
+    if config.kubeconfig and not os.access(config.kubeconfig, os.R_OK):
+        raise ConfigError(f"kubeconfig: {config.kubeconfig}: cannot read it")
+    if config.run_group and config.api is Api.HOST:
+        from fpgaplugin.frontends.host.reception import group_id
+
+        group_id(config.run_group)
+
+
 @click.command()
 @options.settings(*options.EVERYTHING)
 @click.option("--v", "verbosity", type=int, default=0, hidden=True)
 def serve(sources: Sources, verbosity: int) -> None:
-    """Offer this node's FPGAs to the kubelet.
+    """Offer this node's FPGAs to the kubelet, or with `--api host` to its users and to Slurm.
 
     SIGHUP reloads the config, rescans and registers again.
     """
     signals.exit_on_signals()
     if verbosity >= _KLOG_DEBUG and not sources.flags["log-level"]:
         sources = evolve(sources, flags={**sources.flags, "log-level": "debug"})
-    live = LiveConfig(sources)
-    logs.configure(live.value.log_level, live.value.log_format)
-
+    # We serve the metrics ourselves, and its servers and clients would take 3 MiB on every node.
+    runtime.leave_out("prometheus_client.exposition")
     # Late, so that --help and a mistyped flag need not wait for gRPC.
-    from fpgaplugin.daemon import Daemon
-    from fpgaplugin.frontends.kubelet.manager import StaleMountError
-    from fpgaplugin.metrics.http import ListenError
+    with runtime.loading():
+        from fpgaplugin.daemon import Daemon
+        from fpgaplugin.frontends.kubelet.manager import StaleMountError
+        from fpgaplugin.metrics.http import ListenError
 
-    open_engine = None
-    if live.value.bitstream_dir:
-        from fpgaplugin.sim.programming import engine_for
+    live = LiveConfig.remembering(sources, _require_servable_here)
+    logs.configure(live.value.log_level, live.value.log_format)
+    if live.problem:
+        log.error("starting on the last good config, from the state folder: %s", live.problem)
 
-        open_engine = engine_for(live.value)
-    daemon = Daemon(live, open_engine)
+    daemon = Daemon(live)
     try:
         signals.run_until_stopped(daemon.run, daemon.refresh)
     except ListenError as error:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from fpgaplugin.cli import options
+from fpgaplugin.drivers.simulation import MARKER
 from fpgaplugin.sim import (
     DRIVERS,
     FAULTS,
@@ -19,7 +20,7 @@ from fpgaplugin.sim import (
     SimulationError,
     manifest,
 )
-from fpgaplugin.sim.node import CARD_LIMIT, MARKER
+from fpgaplugin.sim.node import CARD_LIMIT
 from fpgaplugin.text import parse_id, quoted
 
 _FUNCTIONS = {"nlb0": NLB0, "nlb3": NLB3, "none": "0" * 32}
@@ -138,16 +139,19 @@ def program(folder: Path, port: str, function: str) -> None:
 @simulate.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("function", callback=_function)
-@click.option("--name", help="What pods call it; by default the file's name, without .gbs.")
+@click.option("--name", help="What pods call it; by default the file's name, without its ending.")
 @click.option("--corrupt", is_flag=True, help="Make one that the card rejects.")
 def bitstream(file: Path, function: str, name: str | None, corrupt: bool) -> None:
-    """Write a GBS file for simulated cards. FUNCTION is an ID, nlb0 or nlb3."""
-    from fpgaplugin.sim.programming import CORRUPT, gbs
+    """Write a GBS file, or by its ending an xclbin. FUNCTION is an ID, nlb0 or nlb3."""
+    from fpgaplugin.drivers.intel.simulated import gbs
+    from fpgaplugin.drivers.xrt.synthetic import xclbin
+    from fpgaplugin.sim.programming import CORRUPT
 
     if (function_id := parse_id(function)) is None:
         raise click.UsageError(f"{quoted(function)} is not nlb0, nlb3 or an ID of 32 hex digits")
+    make = xclbin if file.suffix.lower() == ".xclbin" else gbs
     with open(file, "xb") as output:  # never over a real bitstream
-        output.write(gbs(function_id, name or file.stem, body=CORRUPT if corrupt else b""))
+        output.write(make(function_id, name or file.stem, body=CORRUPT if corrupt else b""))
 
 
 @simulate.command(epilog="\b\n" + "\n".join(f"{name:<10} {text}" for name, text in FAULTS.items()))

@@ -1,8 +1,6 @@
 """``fpgaplugin snapshot``, and the ``--snapshot`` flag of the commands that can read one."""
 
-import asyncio
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,7 +13,6 @@ from fpgaplugin.cli import options
 from fpgaplugin.cli.visit import Visit
 from fpgaplugin.config import Config, ConfigError, Sources
 from fpgaplugin.control.client import Client, CommandError
-from fpgaplugin.sim import manifest
 
 option = click.option(
     "--snapshot",
@@ -29,6 +26,10 @@ option = click.option(
 @contextmanager
 def looking_at(file: Path, config: Config) -> Iterator[Config]:
     """The settings under which a snapshot stands in for all of this machine."""
+    import tempfile
+
+    from fpgaplugin.sim import manifest
+
     with tempfile.TemporaryDirectory(prefix="fpgaplugin-") as name:
         folder = Path(name)
         try:
@@ -67,7 +68,10 @@ def snapshot(sources: Sources, file: str) -> None:
     It goes to FILE, or to standard output. Serial numbers are masked, and no card is disturbed.
     `list --snapshot`, `doctor --snapshot` and `simulate load` read it.
     """
+    import asyncio
+
     from fpgaplugin.diagnosis.recording import record
+    from fpgaplugin.sim import manifest
 
     config = sources.load()
     config.require_sysfs()
@@ -78,4 +82,4 @@ def snapshot(sources: Sources, file: str) -> None:
         output.write(text)
         output.flush()
     with options.failing_on(manifest.ManifestError):  # said now, while the node is at hand
-        manifest.parse(text.encode(), "the snapshot just written")
+        manifest.check(text.encode(), "the snapshot just written")

@@ -14,6 +14,7 @@ from fpgaplugin.kube.node_mode import with_node_mode
 from fpgaplugin.kube.witness import KubeletWitness
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.state.lock import FolderLock
+from fpgaplugin.workshops import workshop_for
 
 # Less than the daemon gives a card, since somebody is waiting.
 _PATIENCE = 2.0
@@ -34,7 +35,9 @@ async def _serve(live: LiveConfig, peer: socket.socket, *, keeping: bool, replay
         # Under the other API nothing would ever remove a claim's record.
         dra = config.api is Api.DRA and not replay
         claims = recorded_claims(config.kubelet_dir) if dra else []
-        node = NodeService(live, serving=None, witness=KubeletWitness.of(config))
+        node = NodeService(
+            live, serving=None, witness=KubeletWitness.of(config), workshop=workshop_for
+        )
         await stack.enter_async_context(node.running([claim.as_evidence() for claim in claims]))
         await node.cache.settle(_PATIENCE)
         await node.tenancy.hearing.hear_out(timeout=3)

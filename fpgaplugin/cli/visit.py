@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,7 +22,7 @@ from fpgaplugin.text import printable
 
 #: A command that is given other values for these than the daemon has asks "what if".
 VIEW = (*options.NODE, "aliases", "cables", "custom-cards", "links", "sensors", "node-name")
-_PLACES = ("sysfs-root", "dev-root", "state-dir", "plugin-dir", "bitstream-dir")
+_PLACES = ("sysfs-root", "dev-root", "state-dir", "plugin-dir", "bitstream-dir", "run-socket")
 _GREETING_PATIENCE = 5.0
 _EXIT_PATIENCE = 5.0
 _RETRY_INTERVAL = 0.2
@@ -57,6 +58,12 @@ class Visit:
         #: Whether the latest connection was to the daemon.
         self.is_remote = False
 
+    def run_socket(self) -> Path:
+        """A typo in the file that the daemon has outlived must not stop every job on the host."""
+        if self._mistake:
+            say(f"the config file has a mistake: {self._mistake}")
+        return self.config.run_socket
+
     @contextmanager
     def node(self, *, keeping: bool = False) -> Iterator[Client]:
         """With ``keeping``, a service that runs here takes the state folder's lock."""
@@ -76,7 +83,7 @@ class Visit:
     def daemon(self) -> Client | None:
         own, file = address.in_state_folder(self.config), self._sources.file
         unusable = os.path.abspath(file) if file and self._mistake else None
-        for path in filter(None, (own, address.by_sysfs(self.config))):
+        for path in filter(None, (own, address.by_sysfs(self.config), self.config.run_socket)):
             # To have reached it through the state folder shows that, whatever a pod calls it.
             keys = self._must_agree & self._given.keys() - {"state-dir" if path == own else None}
             settings = {key: fingerprint_of(self.config, key) for key in keys}
@@ -89,7 +96,7 @@ class Visit:
                 continue
             try:
                 differing = client.ask(
-                    list[str],
+                    list,
                     "hello",
                     _GREETING_PATIENCE,
                     settings=settings,
@@ -103,7 +110,7 @@ class Visit:
                 return client
             client.close()
             if differing:
-                self._why_not = f"the daemon has another {' and '.join(sorted(differing))}"
+                self._why_not = f"the daemon differs in {' and '.join(sorted(differing))}"
         return None
 
     def wait_for_daemon(self, within: float) -> Client | None:
@@ -143,7 +150,7 @@ class Visit:
         self.is_remote = False
         try:
             with closing(Client(ours)) as client:
-                client.ask(list[str], "hello", settings={})
+                client.ask(list, "hello", settings={})
                 yield client
         except HungUp:
             thread.join(_EXIT_PATIENCE)

@@ -15,6 +15,7 @@ from fpgaplugin.cli import display, options, signals
 from fpgaplugin.cli.visit import VIEW, Visit, say
 from fpgaplugin.config import Sources
 from fpgaplugin.control.client import HungUp
+from fpgaplugin.control.descriptions import describe, health
 from fpgaplugin.text import printable
 
 _STYLES = {"added": "green", "updated": "yellow", "removed": "red"}
@@ -25,7 +26,7 @@ def _print_json(diff: Diff) -> None:
     line: dict[str, object] = {"time": datetime.now(UTC).isoformat(timespec="milliseconds")}
     for kind in _STYLES:
         line[kind] = {
-            name: [display.describe(device) for device in resource.devices.values()]
+            name: [describe(device) for device in resource.devices.values()]
             for name, resource in getattr(diff, kind).items()
         }
     click.echo(json.dumps(line))
@@ -37,7 +38,7 @@ def _print_text(diff: Diff) -> None:
         devices = [
             Text(printable(device.id))
             if kind == "removed"
-            else Text.assemble(printable(device.id), " ", display.health(device))
+            else Text.assemble(printable(device.id), " ", health(device))
             for device in resource.devices.values()
         ]
         change = (f"{kind.title():<7}", _STYLES[kind])

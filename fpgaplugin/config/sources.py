@@ -77,7 +77,7 @@ class Sources:
         return found
 
     def _document(self, content: bytes | None) -> Value:
-        if content is None:
+        if not content:
             return Value("", {})
         from fpgaplugin.config import document  # YAML is loaded only where there is a file
 

@@ -1,6 +1,5 @@
 """Parsers for single values. Each takes text, and raises ValueError with what it expected."""
 
-import difflib
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -10,15 +9,11 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from fpgaplugin.cache.naming import objection_to
+from fpgaplugin.durations import duration as duration
 from fpgaplugin.text import parse_id
 
 E = TypeVar("E", bound=StrEnum)
 
-# Possessive, and begun only where a number begins, or a long row of digits would take minutes.
-_NUMBER = r"(?<![0-9])(?:[0-9]++(?:\.[0-9]*+)?+|\.[0-9]++)"
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_SECONDS)})")
-_LONGEST_DURATION = 366 * 24 * 3600
 _PCI_ADDRESS = re.compile(r"(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
 _YES, _NO = ("true", "yes", "on", "1", "t", "y"), ("false", "no", "off", "0", "f", "n")
 
@@ -28,6 +23,8 @@ class ConfigError(Exception):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    import difflib
+
     close = difflib.get_close_matches(word[:64].lower(), list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
 
@@ -46,19 +43,6 @@ def boolean(text: str) -> bool:
     if text.lower() not in _YES + _NO:
         raise ValueError("expected true or false")
     return text.lower() in _YES
-
-
-def duration(text: str) -> float:
-    """Seconds, from Go's notation or a plain number."""
-    compact = text.lower().replace(" ", "")
-    if re.fullmatch(_NUMBER, compact):
-        compact += "s"
-    if not compact or _DURATION_PART.sub("", compact):
-        raise ValueError("expected a duration such as 500ms, 1s or 1h30m")
-    seconds = sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(compact))
-    if seconds > _LONGEST_DURATION:
-        raise ValueError("expected a year at most")
-    return seconds
 
 
 def interval(text: str) -> float:
@@ -134,6 +118,12 @@ def id_pattern(text: str) -> str:
     if not re.search(r"[*?\[]", text) and parse_id(text) is None:
         raise ValueError("expected 32 hex digits, with or without hyphens, or a glob")
     return parse_id(text) or text
+
+
+def namespace(text: str) -> str:
+    if not re.fullmatch("[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text):
+        raise ValueError("expected the whole name of a namespace, in lower case")
+    return text
 
 
 def resource_name(text: str) -> str:

@@ -2,18 +2,12 @@
 
 import os
 import socket
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from fpgaplugin.config import Config
-from fpgaplugin.state.records import digest
-
-
-def runtime_folder() -> Path:
-    """Not XDG_RUNTIME_DIR, which a service and a login of one user do not share."""
-    return Path(f"/tmp/fpgaplugin-{os.geteuid()}" if os.geteuid() else "/run/fpgaplugin")
+from fpgaplugin.state import places
 
 
 def in_state_folder(config: Config) -> Path | None:
@@ -23,14 +17,7 @@ def in_state_folder(config: Config) -> Path | None:
 
 def by_sysfs(config: Config) -> Path:
     """For a command that knows nothing of the daemon but which cards it means."""
-    return runtime_folder() / f"{digest(os.path.realpath(config.sysfs_root))}.sock"
-
-
-def require_private(folder: Path) -> None:
-    """Anyone can make a folder in /tmp, and answer from it in the daemon's place."""
-    status = folder.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
-        raise PermissionError(f"{folder} is not this user's own folder")
+    return places.of_cards(config.sysfs_root).with_suffix(".sock")
 
 
 @contextmanager
@@ -45,8 +32,8 @@ def shortened(path: Path) -> Iterator[str]:
 
 def connect(path: Path, timeout: float) -> socket.socket:
     """Raises OSError."""
-    if path.parent == runtime_folder():
-        require_private(path.parent)
+    if path.parent == places.runtime_folder():
+        places.require_private(path.parent)
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(timeout)

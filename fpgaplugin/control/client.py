@@ -5,8 +5,6 @@ import socket
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-import cattrs
-
 from fpgaplugin.config import ConfigError
 
 T = TypeVar("T")
@@ -62,8 +60,13 @@ class Client:
 def _result(reply: dict[str, Any], kind: type[T]) -> T:
     if "error" in reply:
         raise (ConfigError if reply.get("mistake") else CommandError)(reply["error"])
+    result = reply["result"]
+    if type(result) is kind:  # then it needs no cattrs, which is slow to load
+        return result
+    import cattrs
+
     try:
-        return cattrs.structure(reply["result"], kind)
+        return cattrs.structure(result, kind)
     except cattrs.BaseValidationError:
         raise CommandError(
             "the daemon's answer is not understood; run the fpgaplugin of the daemon's own version"

@@ -11,8 +11,10 @@ from fpgaplugin import __version__
 from fpgaplugin.cache import Card, Inventory
 from fpgaplugin.cache.offer import make_offer
 from fpgaplugin.config import ConfigError
+from fpgaplugin.config.cleaning import Level
 from fpgaplugin.config.settings import fingerprint_of
 from fpgaplugin.drivers import notice_stuck_ports
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.node.lease import Binding, Lease, Name, Scheduler
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.node.status import Status
@@ -20,16 +22,18 @@ from fpgaplugin.state.cards import CardState, CardStore, Identity
 from fpgaplugin.state.keeper import StateKeeper
 from fpgaplugin.state.records import StateError
 
+#: These change nothing, so the users of a host may ask them too.
+LOOKING = ("hello", "status", "listing", "doctor", "watch")
 _COMMANDS = (
-    "hello",
-    "status",
-    "doctor",
+    *LOOKING,
     "cordon",
     "uncordon",
     "forget",
     "obstacle",
     "release",
     "borrow",
+    "clean",
+    "recover",
 )
 
 
@@ -91,13 +95,18 @@ class Desk:
         return differing
 
     async def status(self, readings: bool = True) -> Status:
-        from fpgaplugin.diagnosis.unclaimed import find_candidates, idle_patterns
-
         status = await self._look(readings=readings)
         if not status.unmatched_patterns:
             return status
+        from fpgaplugin.diagnosis.unclaimed import find_candidates, idle_patterns
+
         found = await find_candidates(self._node.cache.discovery)
         return evolve(status, unmatched_patterns=tuple(idle_patterns(status, found)))
+
+    async def listing(self) -> object:
+        from fpgaplugin.control.listing import listing
+
+        return listing(await self.status())
 
     async def doctor(self, surroundings: bool) -> object:
         from fpgaplugin.diagnosis.cards import examine_cards
@@ -105,6 +114,12 @@ class Desk:
 
         status, config = await self._look(readings=True), self._node.config.value
         findings = await examine_cards(status, config)
+        if programmer := self._node.programmer:
+            from fpgaplugin.diagnosis.findings import NODE
+            from fpgaplugin.diagnosis.functions import examine_functions
+
+            findings += await examine_functions(status, config, programmer.store)
+            findings.sort(key=lambda finding: (finding.subject == NODE, finding.subject))
         return findings + (await examine_surroundings(status, config) if surroundings else [])
 
     async def cordon(self, card: str, reason: str) -> str:
@@ -159,7 +174,7 @@ class Desk:
         """Why a card is not drained yet; empty once it is. Raises Refusal if waiting is no use."""
         status = await self._look()
         card_id, hearing = status.find_card(card), self._node.tenancy.hearing
-        if self._node.serving is not Scheduler.NOMAD:
+        if status.is_for_kubelet(self._node.config.value.api):
             if hearing.witness is None or not hearing.witness.is_expected:
                 raise Refusal(f"cannot tell who holds {card_id}: {hearing.problem}")
             if not hearing.answering:
@@ -168,6 +183,8 @@ class Desk:
             raise Refusal(
                 f"cannot tell who holds {card_id}, since its ports cannot be listed ({found.fault})"
             )
+        if self._node.lifecycle and self._node.lifecycle.is_at_work_on(card_id):
+            return "it is being cleaned or recovered"
         leases = sorted(map(str, self._leases_on(status, card_id)))
         return f"held by {'; '.join(leases)}" if leases else ""
 
@@ -188,10 +205,11 @@ class Desk:
 
     async def borrow(self, port: str, keep: bool) -> bool:
         """Refuse if programming this port could harm a holder. With ``keep``, lease it."""
-        from fpgaplugin.bitstreams import disturbed_ports
+        from fpgaplugin.drivers.workshop import disturbed_ports
 
         tenancy = self._node.tenancy
         said = await tenancy.hearing.hear_out()
+        await tenancy.end_departed()
         inventory = self._node.cache.snapshot.inventory
         found = [(card, p) for card in inventory.values() for p in card.ports if p.key == port]
         if not found:
@@ -219,10 +237,29 @@ class Desk:
             self._borrowed = tenancy.begin([lease])
         return keep
 
+    async def clean(self, card: str, level: str) -> str:
+        """Once begun, it is finished even if the client goes."""
+        card_id, lifecycle = (await self._look()).find_card(card), await self._node.upkeep()
+        await self._node.tenancy.hearing.hear_out()
+        try:
+            done = await lifecycle.clean(card_id, Level(level))
+        except OperationError as error:
+            raise Refusal(str(error)) from None
+        return f"{card_id} is {Level(level).done}" + ("" if done == Level.RESET else f" ({done})")
+
+    async def recover(self, card: str) -> str:
+        card_id, lifecycle = (await self._look()).find_card(card), await self._node.upkeep()
+        try:
+            was_known = await lifecycle.retry(card_id)
+        except OperationError as error:
+            raise Refusal(str(error)) from None
+        return f"{card_id} starts afresh" if was_known else f"nothing has been tried on {card_id}"
+
     async def _look(self, *, readings: bool = False) -> Status:
         node = self._node
         await node.cache.settle()
         await node.tenancy.hearing.ask(timeout=3)
+        await node.tenancy.end_departed()
         status = await node.status(readings=readings)
         return status if node.serving else await self._with_stuck_ports(status)
 

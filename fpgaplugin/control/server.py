@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from fpgaplugin.config import ConfigError
 from fpgaplugin.control import address
 from fpgaplugin.control.desk import Desk, Refusal
 from fpgaplugin.node.service import NodeService
+from fpgaplugin.state import places
 from fpgaplugin.state.records import StateError
 from fpgaplugin.tasks import Background, background, in_thread
 from fpgaplugin.wire.sockets import Fingerprint, fingerprint
@@ -80,14 +81,27 @@ def _is_live(path: Path) -> bool:
     return True
 
 
-class _Door:
-    """One socket, which is put back if it goes. All of its work with files is on threads."""
+class Door:
+    """One socket, which is put back if it goes. All of its work with files is on threads.
 
-    def __init__(self, path: Path, node: NodeService, tasks: Background) -> None:
-        self._path, self._node, self._tasks = path, node, tasks
+    ``desk_for`` is given each client's connection. The members of ``group`` may connect too.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        desk_for: Callable[[socket.socket], Desk],
+        tasks: Background,
+        group: int | None = None,
+    ) -> None:
+        self._path, self._desk_for, self._tasks, self._group = path, desk_for, tasks, group
         self._server: asyncio.Server | None = None
         self._ours: Fingerprint | None = None
         self._problem: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._server is not None and self._problem is None
 
     async def open(self, *, first: bool = False) -> None:
         try:
@@ -98,9 +112,12 @@ class _Door:
                 log.warning("commands cannot reach the daemon at %s: %s", self._path, self._problem)
             return
         if listener:
+            self._problem = None
             if self._server:
                 self._server.close()
-            self._server = await asyncio.start_unix_server(self._accept, sock=listener)
+            # From Python 3.13, start_unix_server looks up the name that was bound. That went
+            # through a descriptor, which may be any other file by now.
+            self._server = await asyncio.start_server(self._accept, sock=listener)
 
     async def keep(self) -> None:
         try:
@@ -115,7 +132,8 @@ class _Door:
                     await in_thread(self._remove)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._tasks.start("control client", attend(Desk(self._node), reader, writer))
+        desk = self._desk_for(writer.get_extra_info("socket"))
+        self._tasks.start("control client", attend(desk, reader, writer))
 
     def _is_ours(self) -> bool:
         return self._ours is not None and fingerprint(self._path) == self._ours
@@ -124,9 +142,8 @@ class _Door:
         """It takes the name from an older instance, but never takes it back from a live one."""
         if self._is_ours() or (not first and _is_live(self._path)):
             return None
-        if self._path.parent == address.runtime_folder():
-            self._path.parent.mkdir(mode=0o700, exist_ok=True)
-            address.require_private(self._path.parent)
+        if self._path.parent == places.runtime_folder():
+            places.make_runtime_folder()
             for other in self._path.parent.glob("*.sock"):
                 if not _is_live(other):  # left by a daemon that was killed
                     other.unlink(missing_ok=True)
@@ -136,6 +153,9 @@ class _Door:
             os.fchmod(listener.fileno(), 0o600)  # before it has a name, so that nobody slips in
             with address.shortened(draft) as name:
                 listener.bind(name)
+            if self._group is not None:
+                os.chown(draft, -1, self._group)
+                draft.chmod(0o660)
             listener.listen()
             self._ours = fingerprint(draft)
             draft.rename(self._path)
@@ -157,7 +177,7 @@ async def serving_commands(node: NodeService) -> AsyncIterator[None]:
     config = node.config.value
     async with background() as tasks:
         for path in filter(None, (address.in_state_folder(config), address.by_sysfs(config))):
-            door = _Door(path, node, tasks)
+            door = Door(path, lambda _: Desk(node), tasks)
             tasks.start("control socket", door.keep())
             await door.open(first=True)
         yield

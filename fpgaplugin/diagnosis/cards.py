@@ -17,7 +17,6 @@ from fpgaplugin.cache import (
     Reason,
     SetAside,
 )
-from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
@@ -25,7 +24,7 @@ from fpgaplugin.diagnosis.unclaimed import find_candidates, idle_patterns
 from fpgaplugin.drivers import candidates
 from fpgaplugin.drivers.candidates import Candidate
 from fpgaplugin.node.status import Status
-from fpgaplugin.text import quoted
+from fpgaplugin.text import matches, quoted
 
 _UNITS = {
     Quantity.TEMPERATURE: "°C",
@@ -178,6 +177,9 @@ def _of_config(node: Status, config: Config, found: list[Candidate]) -> Iterator
         shuts_out_all = pattern in policy.match and node.inventory and not node.offer.resources
         severity = Severity.PROBLEM if shuts_out_all else Severity.NOTE
         yield Finding(severity, NODE, "unmatched-pattern", cause, fix)
+    for cause in node.unmatched_aliases:
+        fix = "compare it with `fpgaplugin list -o json`; an earlier alias that fits wins"
+        yield Finding(Severity.NOTE, NODE, "unmatched-alias", cause, fix)
     cabled = {_slot(a) for card in node.inventory.values() if card.cable for a in card.addresses}
     for rule in config.cables:
         if _slot(rule.card) not in cabled:

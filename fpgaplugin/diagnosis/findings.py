@@ -36,7 +36,7 @@ FIXES = {
     Reason.DEAD: f"{_DRAIN} power-cycle the node; if it stays dead, check its power and seating",
     Reason.FATAL_ERROR: f"{_DRAIN} power-cycle the node; if the error returns, replace the card",
     Reason.OVERHEATED: "check the fans and the airflow; it returns by itself once it has cooled",
-    Reason.STUCK: f"{_DRAIN} unbind and bind its PCI driver",
+    Reason.STUCK: f"{_DRAIN} unbind and bind its PCI driver; for an Alveo, reboot the node",
     Reason.HUNG: f"look for its driver in dmesg; {_DRAIN} reboot the node",
     Reason.UNREADABLE: "look for its driver in dmesg, and check that this user may read sysfs",
     Reason.FIREWALL: f"{_DRAIN} reset the card",
@@ -55,6 +55,10 @@ FIXES = {
     Reason.CONFLICT: "check that --sysfs-root is one node's whole sysfs; if so, reload the driver",
     Reason.MISSING: "check lspci, dmesg and its seating; if it is gone for good, run "
     "`fpgaplugin forget {card}`",
+    Reason.GIVEN_UP: "repair or replace it, then run `fpgaplugin recover {card}`",
+    Reason.CLEANING: "wait for its cleaning to end",
+    Reason.DIRTY: "remove the cause, and it is cleaned by itself; `fpgaplugin clean {card}` tries "
+    "at once. A step that its driver lacks needs a command under `cleaning` in the config file",
     Reason.EMPTY: "load a function, or use --mode region",
     Reason.NO_REGION: "use --mode af with --naming id, or give this machine the whole card",
     Reason.MANAGEMENT_ONLY: "if you trust this node's pods with the host, use --mode region-devel, "
@@ -62,7 +66,7 @@ FIXES = {
     "otherwise keep it back with `--ignore {card}`",
     Reason.IGNORED: "to offer it, change --ignore or --match",
     Reason.CORDONED: "when the work is done, run `fpgaplugin uncordon {card}`",
-    Reason.HELD: "wait for that pod to end, or delete it",
+    Reason.HELD: "wait for that workload to end, or delete it",
     Reason.UNVERIFIED: "see the findings about the node",
     Reason.STALE_PATH: "delete the pod that got the old path; --cdi keeps this from happening",
     Reason.NO_IOMMU: "turn the IOMMU on, in the BIOS and on the kernel's command line, and turn "

@@ -1,4 +1,4 @@
-"""Checks on what the daemon needs besides cards: the kubelet, uevents and its folders."""
+"""Checks on what the daemon needs besides cards: its scheduler, uevents and its folders."""
 
 import os
 import socket
@@ -12,6 +12,7 @@ from fpgaplugin.config import Api, Config
 from fpgaplugin.diagnosis.findings import NODE, Finding, Severity, of_fault
 from fpgaplugin.diagnosis.patience import patiently
 from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.node.lease import Scheduler
 from fpgaplugin.node.status import Status
 
 _ok = partial(Finding, Severity.OK, NODE)
@@ -85,6 +86,24 @@ def _pod_resources(node: Status, config: Config) -> Finding:
     return (_note if config.pod_resources is None else _problem)("pod-resources", cause, fix)
 
 
+def _run_socket(node: Status, config: Config) -> Finding:
+    path = config.run_socket
+    if node.serving is None:
+        return _not_served("this host's users", "serve --api host")
+    if why := _why_silent(path):
+        return _problem("run-socket", why, "set --run-socket to a path in a writable folder")
+    users = f"the group {config.run_group}" if config.run_group else "nobody else (see --run-group)"
+    return _ok("run-socket", f"{path} is open to the administrator and to {users}")
+
+
+def _front_end(node: Status, config: Config) -> list[Finding]:
+    if node.is_for_kubelet(config.api):
+        return [*_kubelet(node, config), _pod_resources(node, config)]
+    if node.serving is Scheduler.NOMAD:  # the node runs only once the agent has asked
+        return [_ok("nomad", "the agent runs this plugin, and has asked for its devices")]
+    return [_run_socket(node, config)]
+
+
 def _uevents() -> Finding:
     """Never a problem: polling finds the same cards, a moment later."""
     try:
@@ -121,17 +140,17 @@ def _cdi_folder(folder: Path) -> Finding:
 def _config_file(node: Status) -> Iterator[Finding]:
     if node.config_problem:
         cause = f"the daemon keeps its last good config: {node.config_problem}"
-        yield _problem("config", cause, "correct the file before the daemon next restarts")
+        yield _problem("config", cause, "correct the file; until then no change to it applies")
 
 
 def _examine(node: Status, config: Config) -> list[Finding]:
+    writes_specs = config.uses_cdi and node.serving is not Scheduler.NOMAD
     return [
         *_config_file(node),
-        *_kubelet(node, config),
-        _pod_resources(node, config),
+        *_front_end(node, config),
         _uevents(),
         *_state_folder(node, config.state_dir),
-        *([_cdi_folder(config.cdi_dir)] if config.uses_cdi else []),
+        *([_cdi_folder(config.cdi_dir)] if writes_specs else []),
     ]
 
 

@@ -3,11 +3,11 @@
 from functools import partial
 
 from fpgaplugin.cache import Discovery
-from fpgaplugin.cache.policy import matches
 from fpgaplugin.config import ConfigError
 from fpgaplugin.diagnosis.patience import patiently
 from fpgaplugin.drivers import candidates
 from fpgaplugin.node.status import Status
+from fpgaplugin.text import matches
 
 _SEARCH_PATIENCE = 10.0
 

@@ -92,7 +92,8 @@ def read(probe: Probe, folder: str, entry: str) -> Card | None:
             if card.fault:
                 return card
             thermometers = driver.thermometers(probe.discovery, card)
-            return evolve(card, fault=sensors.watch_temperatures(probe, card, thermometers))
+            heat = sensors.watch_temperatures(probe, card, thermometers)
+            return evolve(card, fault=heat) if heat else card
     return None
 
 

@@ -19,18 +19,18 @@ _CABLE_VENDORS = frozenset({0x0403, 0x03FD})
 _STATE_IT = "state its cable's serial number under `cables` in the config file"
 
 
-def _wanted(probe: Probe, card: Card) -> tuple[str | None, Pairing]:
+def _wanted(probe: Probe, card: Card) -> Cable:
     assert card.pci
     discovery, slot = probe.discovery, pci.slot_of(card.path)
+    place = "/".join((*card.pci.ancestors, slot))  # for a virtual function, its physical one's
     for rule in discovery.cables:
         if rule.card.rpartition(".")[0] == slot:
-            return rule.serial, Pairing.CONFIG
+            return Cable(serial=rule.serial, pairing=Pairing.CONFIG, place=place)
     if card.serial:
         probe.memory[__name__] = card.serial
-        return card.serial, Pairing.SERIAL
-    place = "/".join((*card.pci.ancestors, slot))  # for a virtual function, its physical one's
+        return Cable(serial=card.serial, pairing=Pairing.SERIAL, place=place)
     earlier = probe.memory.get(__name__) or dict(discovery.remembered_serials).get(place)
-    return (str(earlier) if earlier else None), Pairing.MEMORY
+    return Cable(serial=str(earlier) if earlier else None, pairing=Pairing.MEMORY, place=place)
 
 
 def _without(cable: Cable, detail: str, cure: str) -> Cable:
@@ -39,17 +39,18 @@ def _without(cable: Cable, detail: str, cure: str) -> Cable:
 
 
 def _find(probe: Probe, card: Card) -> Cable:
-    serial, pairing = _wanted(probe, card)
-    cable = Cable(serial=serial, pairing=pairing)
+    cable = _wanted(probe, card)
+    serial, pairing = cable.serial, cable.pairing
     if serial is None:
         return _without(cable, "it has no serial number to find a cable by", _STATE_IT)
+    root = str(probe.discovery.sysfs_root)
+    vendors = None if pairing is Pairing.CONFIG else _CABLE_VENDORS
+    found = probe.watch_for(lambda: usb.with_serial(root, serial, vendors))
+    cable = evolve(cable, ways_in=frozenset(name for each in found for name in each.every_node))
     if pairing is Pairing.MEMORY and os.path.islink(f"{card.path}/physfn"):
         # Its claim stands, so that the cable goes to no other part of its card either.
         cure = "join it to its physical function with `one-card`"
         return _without(cable, "it is only a virtual function of its card", cure)
-    root = str(probe.discovery.sysfs_root)
-    vendors = None if pairing is Pairing.CONFIG else _CABLE_VENDORS
-    found = probe.watch_for(lambda: usb.with_serial(root, serial, vendors))
     if not found:
         cure = "connect its USB port to this node, and look for that serial number in `lsusb -v`"
         return _without(cable, f"no USB cable has the serial number {quoted(serial)}", cure)
@@ -95,13 +96,41 @@ def _rival(card: Card, cable: Cable, cards: Mapping[str, Card]) -> str | None:
     return min(rivals, default=None)
 
 
+def _slot_mates(card: Card, cards: Iterable[Card]) -> list[Card]:
+    """The devices that another driver, such as a custom rule's, makes of what may be this FPGA.
+
+    In a VM one slot can hold several cards, which their serial numbers tell apart.
+    """
+
+    def places(each: Card) -> set[str | None]:
+        assert each.cable
+        return {each.cable.place, *(port.pci.place for port in each.ports if port.pci)}
+
+    return [
+        other
+        for other in cards
+        if other.driver != card.driver
+        and other.ports
+        and not (card.serial and other.serial and card.serial != other.serial)
+        and places(other) & places(card)
+    ]
+
+
 def settle(cards: dict[str, Card]) -> None:
-    """Give each card its cable's nodes, unless the cable may be another card's."""
+    """Give each card its cable's nodes, unless the cable may reach another's holder."""
     claimed = {id_: card for id_, card in cards.items() if card.cable}
     for card in claimed.values():
         assert card.cable
         cable = card.cable
-        if cable.serial and (rival := _rival(card, cable, claimed)):
+        if mates := _slot_mates(card, claimed.values()):
+            theirs = (mate.cable.ways_in for mate in mates if mate.cable)
+            cable = _without(
+                evolve(cable, ways_in=cable.ways_in.union(*theirs)),
+                f"a cable would also reach {mates[0].id}, which is another device in its slot",
+                "remove the custom-cards rule that offers a function of this slot; if they are "
+                "two cards in a VM, give each a slot of its own",
+            )
+        elif cable.serial and (rival := _rival(card, cable, claimed)):
             detail = f"the cable {quoted(cable.serial)} may be that of {rival}"
             cure = f"if they are one card, join them with `one-card`; otherwise {_STATE_IT}"
             cable = _without(cable, detail, cure)

@@ -8,11 +8,12 @@ from attrs import field, frozen
 
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.sensors import Sensor
-from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reading
+from fpgaplugin.hardware import Activity, Card, Fault, Node, PciFunction, Port, Reading
 
 if TYPE_CHECKING:
     from fpgaplugin.drivers.images import ImageFormat
-    from fpgaplugin.drivers.operations import Programming
+    from fpgaplugin.drivers.linux.host import Host
+    from fpgaplugin.drivers.operations import Programming, Upkeep
     from fpgaplugin.drivers.simulation import Simulation
 
 
@@ -77,6 +78,10 @@ class Driver(Protocol):
         """All that a joined card can measure, the quickest first. The caller reads each sensor."""
         return iter(())
 
+    def activity(self, card: Card) -> Activity | None:
+        """None if that cannot be told without disturbing the card. It may block."""
+        return None
+
     def debug_nodes(self, probe: Probe, card: Card) -> Iterable[Node]:
         """What ``--jtag`` adds to a whole card's grant, beside its cable. All must be present."""
         return ()
@@ -118,9 +123,16 @@ class Driver(Protocol):
         """The starts of paths that :attr:`recordable` allows, but not beneath this function."""
         return ()
 
+    def loaded_functions(self, card: Card) -> Mapping[str, str]:
+        """By port key, where that is not polled and so is not in the inventory. It may block."""
+        return {}
+
     # Each of these imports what it returns, so that a daemon pays only for what it uses.
 
     def programming(self) -> "Programming | None":
+        return None
+
+    def upkeep(self, host: "Host", card: Card) -> "Upkeep | None":
         return None
 
     def image_formats(self) -> "Sequence[ImageFormat]":

@@ -52,10 +52,11 @@ def _adopt(cards: dict[str, Card], child: Card) -> None:
 
 def _keep_groups_whole(cards: dict[str, Card]) -> None:
     """Withhold a port whose group is another card's too, or two holders would have one node."""
+    memberships = [(card.group, card.id) for card in cards.values() if card.group]
+    memberships += [(p.group, card.id) for card in cards.values() for p in card.ports if p.group]
     sharers: dict[str | None, set[str]] = {}
-    for card in cards.values():
-        for group in filter(None, (card.group, *(port.group for port in card.ports))):
-            sharers.setdefault(group, set()).add(card.id)
+    for group, card_id in memberships:
+        sharers.setdefault(group, set()).add(card_id)
 
     def judged(port: Port, card: Card) -> Port:
         others = sharers.get(port.group, set()) - {card.id}
@@ -74,7 +75,7 @@ def _keep_groups_whole(cards: dict[str, Card]) -> None:
 
 def _keep_nodes_apart(cards: dict[str, Card]) -> None:
     """Take a node from the card whose rule names it, if another card has it too."""
-    presuming = [card for card in cards.values() if any(port.presumed for port in card.ports)]
+    presuming = {card.id: card for card in cards.values() for p in card.ports if p.presumed}
     owners: dict[str, set[str]] = {}
     for card in cards.values() if presuming else ():
         for node in (node for part in card.parts for node in part.nodes):
@@ -89,7 +90,7 @@ def _keep_nodes_apart(cards: dict[str, Card]) -> None:
         nodes = tuple(node for node in port.nodes if node.name not in disputed)
         return evolve(port, nodes=nodes, fault=Fault(Reason.CONFLICT, detail, cure=cure))
 
-    for card in presuming:
+    for card in presuming.values():
         cards[card.id] = evolve(card, ports=tuple(judged(port, card) for port in card.ports))
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from attrs import field, frozen
 
 from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.linux.polled import Polled
 from fpgaplugin.drivers.rules import CableRule, CardRule, first_for
 from fpgaplugin.hardware import Node, SensorRule
 
@@ -58,10 +59,11 @@ class Probe:
         self.not_ruled_out: set[str] = set()
         #: The ``evidence`` of each temperature that the card has now, judged or not.
         self.thermometers: set[str] = set()
-        self._watched: list[tuple[str, bytes | int, Callable[[sysfs.Attribute], object]]] = []
+        self._watched: list[tuple[Polled, bytes | int, Callable[[sysfs.Attribute], object]]] = []
         #: By path: the least time between two reads, and when it was last read.
         self._resting: dict[str, tuple[float, float]] = {}
         self._conditions: list[Callable[[], bool]] = []
+        self._has_changed = False
 
     @property
     def watching(self) -> bool:
@@ -76,7 +78,7 @@ class Probe:
     ) -> sysfs.Attribute:
         """Like :meth:`watch`, but return the attribute itself, and poll ``rest`` seconds apart."""
         raw = sysfs.read_bytes(path)
-        self._watched.append((path, raw, meaning))
+        self._watched.append((Polled(path), raw, meaning))
         if rest:
             self._resting[path] = rest, monotonic()
         return sysfs.decode(raw)
@@ -96,16 +98,23 @@ class Probe:
         return Node(name, present, shared)
 
     def _is_due(self, path: str) -> bool:
+        if path not in self._resting:
+            return True
         rest, last = self._resting[path]
         if due := monotonic() >= last + rest:
             self._resting[path] = rest, monotonic()
         return due
 
     def changed(self) -> bool:
-        for path, before, meaning in self._watched:
-            if path in self._resting and not self._is_due(path):
+        """Once true it stays so, since a sensor that rests would not be asked again."""
+        self._has_changed = self._has_changed or self._finds_change()
+        return self._has_changed
+
+    def _finds_change(self) -> bool:
+        for attribute, before, meaning in self._watched:
+            if self._resting and not self._is_due(attribute.path):
                 continue
-            now = sysfs.read_bytes(path)
+            now = attribute.read()
             if now != before and meaning(sysfs.decode(now)) != meaning(sysfs.decode(before)):
                 return True
-        return any(condition() for condition in self._conditions)
+        return bool(self._conditions) and any(condition() for condition in self._conditions)

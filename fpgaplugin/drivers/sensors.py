@@ -10,7 +10,7 @@ that the kernel takes for an unsigned one. Their limits can be in the wrong unit
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
@@ -76,15 +76,18 @@ class Sensor:
 
     @property
     def is_die(self) -> bool:
-        named = bool(_DIE.search(self.name)) and not _REGULATOR.search(self.name)
-        return self.quantity is Quantity.TEMPERATURE and (self.on_die or named)
+        if self.quantity is not Quantity.TEMPERATURE:
+            return False
+        return self.on_die or bool(_DIE.search(self.name) and not _REGULATOR.search(self.name))
 
 
-def with_rules(card: Card, rules: Iterable[SensorRule], mates: Iterable[str] = ()) -> Card:
+def with_rules(card: Card, rules: Sequence[SensorRule], mates: Iterable[str] = ()) -> Card:
     """Give a card the rules that are for it, so that whoever reads its sensors goes by them.
 
     ``mates`` are the names of the rest of its group, with which it will be joined.
     """
+    if not rules:
+        return card
     terms = [*spellings([*card.names, *mates]), card.model, card.shell]
     its = tuple(r for r in rules if not r.cards or any(matches(p, terms) for p in r.cards))
     return evolve(card, sensor_rules=its) if its else card
@@ -95,8 +98,8 @@ def _rule_for(card: Card, quantity: Quantity, source: str, name: str) -> SensorR
 
 
 def _is_possible(quantity: Quantity, value: float) -> bool:
-    lowest, highest = _POSSIBLE.get(quantity, (-math.inf, math.inf))
-    return lowest <= value <= highest
+    bounds = _POSSIBLE.get(quantity)
+    return bounds is None or bounds[0] <= value <= bounds[1]
 
 
 def _doubt_of_value(quantity: Quantity, name: str, value: float) -> str | None:
@@ -209,6 +212,20 @@ def _take(sensor: Sensor, set_aside: Callable[[SetAside], None]) -> Reading | No
     return Reading(sensor.quantity, sensor.source, sensor.name, value, sensor.read_limits())
 
 
+def _with_believed_limits(
+    reading: Reading, rule: SensorRule | None, is_die: bool, set_aside: Callable[[SetAside], None]
+) -> Reading:
+    limits = _Limits.of(reading.quantity, reading.limits, is_die)
+    if rule and rule.limit:
+        limits.doubted.pop("crit", None)
+        limits.believed["crit"] = rule.limit
+    elif reading.quantity is Quantity.TEMPERATURE and (critical := limits.critical(is_die)):
+        limits.believed["crit"] = critical
+    for limit, (bound, why) in limits.doubted.items():
+        set_aside(SetAside(reading.quantity, reading.source, reading.sensor, bound, why, limit))
+    return reading if limits.believed == reading.limits else evolve(reading, limits=limits.believed)
+
+
 def believable(
     card: Card, found: Iterable[Reading | Sensor], set_aside: Callable[[SetAside], None]
 ) -> Iterator[Reading]:
@@ -216,23 +233,17 @@ def believable(
     for item in found:
         name = item.name if isinstance(item, Sensor) else item.sensor
         about = item.quantity, item.source, name
-        rule = _rule_for(card, *about)
+        rule = _rule_for(card, *about) if card.sensor_rules else None
         if rule and rule.exclude:
             set_aside(SetAside(*about, None, "a sensors rule excludes it", by_rule=True))
             continue
         reading = _take(item, set_aside) if isinstance(item, Sensor) else item
         if reading is None:
             continue
+        is_die = isinstance(item, Sensor) and item.is_die
         if why := _doubt_of_value(item.quantity, name, reading.value):
             set_aside(SetAside(*about, reading.value, why))
-            continue
-        is_die = isinstance(item, Sensor) and item.is_die
-        limits = _Limits.of(item.quantity, reading.limits, is_die)
-        if rule and rule.limit:
-            limits.doubted.pop("crit", None)
-            limits.believed["crit"] = rule.limit
-        elif item.quantity is Quantity.TEMPERATURE and (critical := limits.critical(is_die)):
-            limits.believed["crit"] = critical
-        for limit, (bound, why) in limits.doubted.items():
-            set_aside(SetAside(*about, bound, why, limit=limit))
-        yield evolve(reading, limits=limits.believed)
+        elif reading.limits or rule or is_die:
+            yield _with_believed_limits(reading, rule, is_die, set_aside)
+        else:
+            yield reading

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
+#: In a simulated sysfs, where no kernel would let such a file be.
+MARKER = "simulated.json"
 #: What any simulated card can suffer.
 COMMON_FAULTS = {
     "dead": "every register reads all ones",
@@ -99,6 +101,8 @@ class Simulation:
     own_faults: Mapping[str, str] = field(factory=dict)
     #: One device with a shell, as opposed to ports with a function each.
     whole: bool = False
+    #: Whether it shows what is loaded on it.
+    programmable: bool = True
     #: The states that a card goes through when its fault changes to this one.
     passage: Callable[[SimulatedCard, str | None], list[SimulatedCard]] = _at_once
     #: The files that list all the cards of this kind, given those cards.

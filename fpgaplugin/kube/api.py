@@ -6,9 +6,11 @@ Importing this module is cheap: lightkube is loaded when a client is made.
 import logging
 import os
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any, Self
 
 from fpgaplugin.config import Config, ConfigError
+from fpgaplugin.kube.answers import reading
 from fpgaplugin.kube.kinds import EVENT, NODE, POD, Kind, Object
 from fpgaplugin.kube.retry import RemoteError
 
@@ -65,6 +67,7 @@ class ApiClient:
         namespace: str | None = None,
         *,
         fields: Mapping[str, str],
+        labels: Mapping[str, str] | None = None,
         timeout: float = TIMEOUT,
     ) -> list[Object]:
         """``fields`` is required, since thousands of nodes must not each list everything.
@@ -73,14 +76,18 @@ class ApiClient:
         """
         scope = (namespace or "*") if kind.namespaced else None
         async with self._calling("list", kind, namespace, None, timeout) as (client, resource):
-            found = client.list(resource, namespace=scope, fields=dict(fields))
+            found = client.list(
+                resource, namespace=scope, fields=dict(fields), labels=dict(labels or {})
+            )
             return [dict(item) async for item in found]
 
-    async def create(self, kind: Kind, body: Object, *, timeout: float = TIMEOUT) -> Object:
+    async def create(
+        self, kind: Kind, body: Object, *, dry_run: bool = False, timeout: float = TIMEOUT
+    ) -> Object:
         """The namespace is the body's. ``apiVersion`` and ``kind`` may be left out."""
         namespace = body["metadata"].get("namespace")
         async with self._calling("create", kind, namespace, None, timeout) as (client, resource):
-            return dict(await client.create(resource(body)))
+            return dict(await client.create(resource(body), dry_run=dry_run))
 
     async def update(self, kind: Kind, body: Object, *, timeout: float = TIMEOUT) -> Object:
         namespace, name = body["metadata"].get("namespace"), body["metadata"]["name"]
@@ -106,5 +113,17 @@ class ApiClient:
     async def delete(
         self, kind: Kind, name: str, namespace: str | None = None, *, timeout: float = TIMEOUT
     ) -> None:
-        async with self._calling("delete", kind, namespace, name, timeout) as (client, resource):
-            await client.delete(resource, name, namespace=namespace)
+        """An object that has gone already is no error."""
+        try:
+            async with self._calling("delete", kind, namespace, name, timeout) as (client, its):
+                await client.delete(its, name, namespace=namespace)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    async def node_as_owner(self, name: str) -> Object:
+        """For ``ownerReferences``. It is read each time: a node that joins again has a new UID."""
+        found = await self.get(NODE, name)
+        with reading(NODE):
+            uid = found["metadata"]["uid"]
+        return {"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid}

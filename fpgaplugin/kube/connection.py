@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import re
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -13,6 +14,8 @@ import httpx2
 import lightkube
 import yaml
 from lightkube import generic_resource
+from lightkube.config.client_adapter import verify_cluster
+from lightkube.config.kubeconfig import SingleConfig
 from lightkube.config.models import Cluster, User
 from lightkube.types import PatchType
 
@@ -25,6 +28,25 @@ from fpgaplugin.text import printable, quoted
 _LONGEST_MESSAGE = 400
 # Names come from pods and claims, and lightkube puts them in the URL as they are.
 _NAME = re.compile(r"[A-Za-z0-9][\w.:-]{0,252}", re.ASCII)
+
+
+class _Transport(httpx2.AsyncBaseTransport):
+    """The one way to give lightkube a TLS context. Only a whole client heeds HTTPS_PROXY."""
+
+    def __init__(self, access: SingleConfig) -> None:
+        assert access.user
+        trust_env = may_use_proxy(access.cluster.server)
+        tls = verify_cluster(access.cluster, access.user, access.abs_file, trust_env)
+        # From Python 3.13 this flag refuses the CAs of many MicroK8s and EKS clusters, which lack
+        # an extension that kubectl does not ask for. Chain, dates and name are checked without it.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        self._client = httpx2.AsyncClient(verify=tls, trust_env=trust_env)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        return await self._client.send(request, stream=True)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
 
 
 class Connection:
@@ -41,12 +63,13 @@ class Connection:
                 access.cluster.server = master
             elif kubeconfig and _is_guessed(access.cluster.server, kubeconfig):
                 raise KeyError("server")
+            access = access._replace(user=access.user or User())
             self._client = lightkube.AsyncClient(
-                access._replace(user=access.user or User()),
+                access,
                 # Each call has one deadline for all its phases.
                 timeout=httpx2.Timeout(None),
                 field_manager="fpgaplugin",
-                trust_env=may_use_proxy(access.cluster.server),
+                transport=_Transport(access),
             )
         except Exception as error:  # lightkube lets through whatever a malformed file causes
             source = f"kubeconfig: {kubeconfig}" if kubeconfig else service_account
@@ -121,4 +144,5 @@ def _resource(kind: Kind) -> type:
         else generic_resource.GenericGlobalResource
     )
     info = generic_resource.create_api_info(kind.group, kind.version, kind.name, kind.plural)
+    info.action = kind.subresource
     return type(kind.name, (base,), {"_api_info": info})

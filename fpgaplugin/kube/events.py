@@ -1,25 +1,26 @@
-"""Events for devices that fail or recover, on the Node and on the pods that hold them."""
+"""Events for devices that fail or recover, on the Node and on the pods that hold them.
+
+Those pods also hear when their card is being drained, and when that is called off.
+"""
 
 import logging
-import secrets
 from collections import deque
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from http import HTTPStatus
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from fpgaplugin.cache import Device, Fault, Reason
 from fpgaplugin.hardware import Kind
-from fpgaplugin.kube.api import EVENT, POD, ApiClient, ApiError, Object
+from fpgaplugin.kube.api import ApiClient, ApiError, Object
+from fpgaplugin.kube.notices import new_event, send
 from fpgaplugin.node.service import NodeService
-from fpgaplugin.text import printable
+from fpgaplugin.tenant import PodName
 
 log = logging.getLogger(__name__)
 
-COMPONENT = "fpgaplugin"
 FAILED, RECOVERED = "FPGAFailed", "FPGARecovered"
-_LONGEST_MESSAGE = 1024
+DRAINING, UNCORDONED = "FPGADraining", "FPGAUncordoned"
 _GONE = Fault(Reason.MISSING, "its card has gone from the node")
 
 
@@ -30,6 +31,8 @@ class Health:
     reason: Reason | None
     #: By an operator, who may then pull the card without raising an alarm.
     set_aside: bool
+    #: The pods that have it, while it is cordoned.
+    draining: frozenset[PodName] = field(default=frozenset(), kw_only=True)
     device: Device = field(eq=False)
     fault: Fault | None = field(eq=False)
 
@@ -39,14 +42,9 @@ class Health:
         return cls(fault.reason if fault else None, set_aside, device, fault)
 
 
-@frozen
-class _Letter:
-    health: Health
-    #: Its namespace and name, or None for the Node.
-    pod: tuple[str, str] | None
-    time: datetime = field(factory=lambda: datetime.now(UTC))
-    #: Fixed before the first attempt, so that a second one cannot make a second Event.
-    name: str = field(factory=lambda: f"{COMPONENT}.{secrets.token_hex(8)}")
+def _draining(view: dict[str, Health]) -> dict[tuple[str, PodName], Device]:
+    """By card and pod, so that a pod hears once of a card of which it has several ports."""
+    return {(h.device.card, pod): h.device for h in view.values() for pod in h.draining}
 
 
 class Events:
@@ -56,7 +54,7 @@ class Events:
         self._api, self._node = api, node
         self._cache, self._tenancy = service.cache, service.tenancy
         self._told: dict[str, Health] = {}
-        self._outbox: deque[_Letter] = deque()
+        self._outbox: deque[tuple[Object, PodName | None]] = deque()
 
     def view(self) -> dict[str, Health]:
         """By device key. A device that goes while its card stays is only a change of mode."""
@@ -69,7 +67,10 @@ class Events:
             if old.device.card not in present and not old.set_aside
         }
         for device in snapshot.offer.devices():
-            old, reason = self._told.get(device.key), device.fault.reason if device.fault else None
+            old, fault, draining = self._told.get(device.key), device.fault, frozenset[PodName]()
+            if fault and fault.reason is Reason.CORDONED and (draining := self._holders(device)):
+                fault = device.masked  # a pod still depends on it, so it is not being worked on
+            reason = fault.reason if fault else None
             # These say nothing of whether the hardware works, so what was last said stands.
             if (
                 old
@@ -83,7 +84,9 @@ class Events:
                 well = reason is not Reason.RECOVERING and (
                     reason is None or reason.kind in (Kind.BUSY, Kind.WITHHELD)
                 )
-                view[device.key] = Health.of(device, None if well else device.fault)
+                view[device.key] = Health.of(device, None if well else fault)
+            if draining:
+                view[device.key] = evolve(view[device.key], draining=draining)
         return view
 
     async def tell(self, view: dict[str, Health]) -> None:
@@ -91,51 +94,45 @@ class Events:
         for key, health in view.items():
             if health.reason != (old.reason if (old := self._told.get(key)) else None):
                 self._outbox.extend(self._letters(health))
+        self._outbox.extend(self._of_drains(view))
         self._told = view
         await self._flush()
 
-    def _letters(self, health: Health) -> Iterator[_Letter]:
-        yield _Letter(health, None)
-        leases = self._tenancy.on_ports(health.device.ports)
-        pods = {(holder.namespace, holder.pod) for lease in leases for holder in lease.holders}
-        yield from (_Letter(health, pod) for pod in sorted(pods))
+    def _letters(self, health: Health) -> Iterator[tuple[Object, PodName | None]]:
+        device, fault = health.device, health.fault
+        name = device.id if device.id == device.card else f"{device.id} on {device.card}"
+        message = f"{name} has failed ({fault})" if fault else f"{name} has recovered"
+        for pod in (None, *sorted(self._holders(device))):
+            reason = FAILED if fault else RECOVERED
+            yield new_event(self._node, reason, message, is_warning=bool(fault)), pod
+
+    def _of_drains(self, view: dict[str, Health]) -> Iterator[tuple[Object, PodName]]:
+        before, now = _draining(self._told), _draining(view)
+        for card, pod in sorted(now.keys() - before.keys()):
+            message = (
+                f"{card} is being drained ({now[card, pod].fault}). "
+                "This pod keeps it until it ends or is evicted."
+            )
+            yield new_event(self._node, DRAINING, message, is_warning=True), pod
+        for card, pod in sorted(before.keys() - now.keys()):
+            health = view.get(before[card, pod].key)
+            if health and not health.set_aside and pod in self._holders(health.device):
+                message = f"{card} is no longer being drained"
+                yield new_event(self._node, UNCORDONED, message, is_warning=False), pod
+
+    def _holders(self, device: Device) -> frozenset[PodName]:
+        leases = self._tenancy.on_ports(device.ports)
+        return frozenset(PodName(*holder.pod_name) for lease in leases for holder in lease.holders)
 
     async def _flush(self) -> None:
         while self._outbox:
-            letter = self._outbox[0]
+            event, pod = self._outbox[0]
             try:
-                await self._api.create(EVENT, self._event(letter, await self._subject(letter)))
+                await send(self._api, event, pod)
             except ApiError as error:
-                if error.status == HTTPStatus.CONFLICT:
-                    pass  # an attempt whose answer was lost made it
-                elif error.transient or letter.pod is None:
+                if error.transient or pod is None:
                     raise
-                elif error.status != HTTPStatus.NOT_FOUND:
+                if error.status != HTTPStatus.NOT_FOUND:
                     # One namespace, being deleted or over its quota, must not hold up the rest.
-                    log.warning("pod %s/%s gets no event: %s", *letter.pod, error)
+                    log.warning("pod %s/%s gets no event: %s", pod.namespace, pod.name, error)
             self._outbox.popleft()
-
-    async def _subject(self, letter: _Letter) -> Object:
-        """``kubectl describe`` finds events by UID, for which a Node's name also serves."""
-        if letter.pod is None:
-            return {"kind": "Node", "name": self._node, "uid": self._node}
-        namespace, name = letter.pod
-        uid = (await self._api.get(POD, name, namespace))["metadata"]["uid"]
-        return {"kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
-
-    def _event(self, letter: _Letter, subject: Object) -> Object:
-        device, fault = letter.health.device, letter.health.fault
-        name = device.id if device.id == device.card else f"{device.id} on {device.card}"
-        message = f"{name} has failed ({fault})" if fault else f"{name} has recovered"
-        time = letter.time.strftime("%Y-%m-%dT%H:%M:%SZ")
-        return {
-            "metadata": {"name": letter.name, "namespace": subject.get("namespace", "default")},
-            "involvedObject": {"apiVersion": "v1", **subject},
-            "type": "Warning" if fault else "Normal",
-            "reason": FAILED if fault else RECOVERED,
-            "message": printable(message)[:_LONGEST_MESSAGE],
-            "source": {"component": COMPONENT, "host": self._node},
-            "firstTimestamp": time,
-            "lastTimestamp": time,
-            "count": 1,
-        }

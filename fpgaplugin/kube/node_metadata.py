@@ -6,7 +6,7 @@ import logging
 from fpgaplugin.cache import DeviceCache
 from fpgaplugin.config import Config, Publication
 from fpgaplugin.kube import labels
-from fpgaplugin.kube.api import NODE, ApiClient
+from fpgaplugin.kube.api import NODE, ApiClient, Object
 from fpgaplugin.node.placement import topology
 from fpgaplugin.tasks import Latest
 
@@ -20,6 +20,18 @@ _OURS = {"labels": labels.is_ours, "annotations": ANNOTATION.__eq__}
 
 #: Our keys and their values, under ``labels`` and ``annotations``.
 Metadata = dict[str, dict[str, str]]
+
+
+def changes_to(found: Object, wanted: Metadata) -> Object:
+    """The patch that leaves a Node's metadata with these keys of ours, and no others."""
+    patch = {}
+    for part, is_ours in _OURS.items():
+        present = {key: value for key, value in (found.get(part) or {}).items() if is_ours(key)}
+        after = wanted.get(part, {})
+        keys = (key for key in present | after if present.get(key) != after.get(key))
+        if changes := {key: after.get(key) for key in keys}:
+            patch[part] = changes
+    return patch
 
 
 class NodeMetadata:
@@ -41,13 +53,7 @@ class NodeMetadata:
     async def tell(self, view: Metadata) -> None:
         """Reads first, to write nothing after a restart and to find the keys of an earlier run."""
         found = (await self._api.get(NODE, self._node))["metadata"]
-        patch = {}
-        for part, wanted in view.items():
-            present = {k: v for k, v in (found.get(part) or {}).items() if _OURS[part](k)}
-            keys = (key for key in present | wanted if present.get(key) != wanted.get(key))
-            if changes := {key: wanted.get(key) for key in keys}:
-                patch[part] = changes
-        if patch:
+        if patch := changes_to(found, view):
             await self._api.patch(NODE, self._node, {"metadata": patch})
             log.info("updated the %s of node %s", " and ".join(patch), self._node)
 

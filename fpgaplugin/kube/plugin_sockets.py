@@ -15,6 +15,11 @@ def _hashed_name(resource: str) -> str:
     return f"fpga-{hashlib.sha256(resource.encode()).hexdigest()[:12]}.sock"
 
 
+def spare_socket_name() -> str:
+    """A name that no kubelet has seen. It is as long as a hashed one, so it fits."""
+    return f"fpga-{os.urandom(6).hex()}.sock"
+
+
 def _fits(path: Path) -> bool:
     return len(os.fsencode(os.path.abspath(path))) <= rpc.SOCKET_PATH_LIMIT
 

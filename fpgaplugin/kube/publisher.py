@@ -9,25 +9,25 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 from fpgaplugin.config import Config, ConfigError, Publication
 from fpgaplugin.kube.api import ApiClient
 from fpgaplugin.kube.courier import Courier, Errand, Pace
-from fpgaplugin.kube.events import Events
-from fpgaplugin.kube.node_metadata import NodeMetadata
 from fpgaplugin.kube.retry import Backoff
 from fpgaplugin.node.service import NodeService
+from fpgaplugin.routes import CATALOG_RENEWAL
 from fpgaplugin.tasks import background
 
 PACES = {
     # Reading the Node again is the only request at rest. It restores keys that someone removed.
     "node": Pace(settle=1, spacing=30, repeat=1800),
     "events": Pace(settle=1, spacing=30),
+    "catalog": Pace(settle=0.5, spacing=5, repeat=CATALOG_RENEWAL, backoff=Backoff(longest=60)),
     # A scheduler decides by what is free, so it hears sooner.
     "scheduler": Pace(settle=0.1, spacing=1, backoff=Backoff(longest=60)),
 }
 
 
 def require_node_name(config: Config) -> None:
-    if (config.publish or config.topo_sched_endpoint) and not config.node_name:
-        key = "publish" if config.publish else "topo-sched-endpoint"
-        raise ConfigError(f"{key} needs this node's name: set node-name or NODE_NAME")
+    for key in ("publish", "topo-sched-endpoint", "catalog-namespace"):
+        if getattr(config, key.replace("-", "_")) and not config.node_name:
+            raise ConfigError(f"{key} needs this node's name: set node-name or NODE_NAME")
 
 
 class Publisher:
@@ -38,16 +38,20 @@ class Publisher:
         self._couriers: dict[str, Courier[Any]] = {}
         self._attempts = Counter(
             "fpgaplugin_publications",
-            "Attempts to bring the Node, its events or the scheduler up to date.",
+            "Attempts to bring the Node, its events, its catalog or the scheduler up to date.",
             ["target", "result"],
             registry=registry,
         )
         self._failing = Gauge(
             "fpgaplugin_publication_failing",
-            "Whether the latest such attempt failed.",
+            "1 if the latest attempt to bring this target up to date failed.",
             ["target"],
             registry=registry,
         )
+
+    def add_catalog(self, errand: Errand[Any]) -> None:
+        """Call it before :meth:`run`."""
+        self._add("catalog", "publishing the catalog", errand)
 
     async def run(self) -> None:
         """Returns at once if nothing is to be published."""
@@ -74,9 +78,13 @@ class Publisher:
         if not (api and node):
             return
         if Publication.LABELS in publish or Publication.TOPOLOGY in publish:
+            from fpgaplugin.kube.node_metadata import NodeMetadata
+
             metadata = NodeMetadata(api, node, self._config, self._cache)
             self._add("node", "updating the Node", metadata)
         if Publication.EVENTS in publish:
+            from fpgaplugin.kube.events import Events
+
             events = Events(api, node, self._node)
             self._add("events", "sending events", events)
 

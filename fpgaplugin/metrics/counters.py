@@ -43,12 +43,15 @@ def outcomes(name: str, text: str, registry: CollectorRegistry) -> Counter:
 
 
 class CacheCounters(Observer):
+    is_thread_safe = True
+
     def __init__(self, registry: CollectorRegistry) -> None:
         sources = ("uevent", "dev", "poll", "resync", "overflow")
         kinds = ("added", "updated", "removed")
-        self._events = _counter(
+        events = _counter(
             "fpgaplugin_events", "Prompts to look at the cards.", "source", sources, registry
         )
+        self._events = {source: events.labels(source) for source in sources}
         self._diffs = _counter(
             "fpgaplugin_diffs", "Changes to the resources offered.", "kind", kinds, registry
         )
@@ -65,7 +68,7 @@ class CacheCounters(Observer):
         )
 
     def event(self, source: str) -> None:
-        self._events.labels(source).inc()
+        self._events[source].inc()
 
     def scanned(self, seconds: float, failed: bool) -> None:
         self._scans.observe(seconds)

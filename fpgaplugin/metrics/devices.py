@@ -1,47 +1,27 @@
 """Series that describe the devices. They are made at each scrape, so they go when a device does."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from prometheus_client import Metric
+from attrs import asdict
 
 from fpgaplugin.cache import Device, Inventory, Offer
 from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.cache.offer import cordon_on
+from fpgaplugin.metrics.exposition import Family, family
 from fpgaplugin.node.lease import Holder
+from fpgaplugin.node.status import Status
 from fpgaplugin.state.cards import CardState
-from fpgaplugin.text import printable
-
-Labels = Mapping[str, object]
 
 
-def family(
-    name: str, text: str, samples: Iterable[tuple[Labels, float]], kind: str = "gauge"
-) -> Metric:
-    """A label with no value is left out. A repeated series would fail the whole scrape."""
-    metric = Metric(name, text, kind)
-    sample_name = f"{name}_total" if kind == "counter" else name
-    seen = set()
-    for labels, value in samples:
-        given = {
-            label: printable(str(content))
-            for label, content in labels.items()
-            if content is not None
-        }
-        if (series := tuple(given.items())) not in seen:
-            seen.add(series)
-            metric.add_sample(sample_name, given, value)
-    return metric
-
-
-def _identity(device: Device) -> dict[str, object]:
+def identity(device: Device) -> dict[str, object]:
     return {"card": device.card, "device": device.id, "resource": device.resource}
 
 
 def _description(device: Device, inventory: Inventory) -> dict[str, object]:
     # In the region modes the function is no part of the device, but is still worth seeing.
     ports = ports_of(device, inventory[device.card])
-    return _identity(device) | {
+    return identity(device) | {
         "driver": device.driver,
         "vendor": device.vendor,
         "model": device.model,
@@ -55,7 +35,7 @@ def _description(device: Device, inventory: Inventory) -> dict[str, object]:
 
 def device_families(
     inventory: Inventory, offer: Offer, holders: Mapping[str, frozenset[Holder]]
-) -> Iterator[Metric]:
+) -> Iterator[Family]:
     devices = list(offer.devices())
     counts = Counter((device.resource, device.healthy) for device in devices)
     yield family(
@@ -75,7 +55,7 @@ def device_families(
     yield family(
         "fpgaplugin_device_healthy",
         "1 if a workload could use the device now; otherwise 0, with the reason.",
-        ((_identity(d) | {"reason": d.fault and d.fault.reason}, d.healthy) for d in devices),
+        ((identity(d) | {"reason": d.fault and d.fault.reason}, d.healthy) for d in devices),
     )
     # Prometheus gives `namespace`, `pod` and `container` the values of the scraped pod.
     yield family(
@@ -83,7 +63,7 @@ def device_families(
         "The containers that have the device.",
         (
             (
-                _identity(device)
+                identity(device)
                 | {
                     "holder_namespace": holder.namespace,
                     "holder_pod": holder.pod,
@@ -98,7 +78,36 @@ def device_families(
     )
 
 
-def card_families(inventory: Inventory, state: CardState) -> Iterator[Metric]:
+def design_family(node: Status) -> Family:
+    return family(
+        "fpgaplugin_device_loaded_info",
+        "What is loaded on the device. The hash is known only of what the plugin loaded.",
+        (
+            (identity(device) | asdict(design, recurse=False), 1)
+            for device in node.offer.devices()
+            for design in filter(None, node.loaded(device))
+        ),
+    )
+
+
+def lifecycle_families(node: Status) -> Iterator[Family]:
+    yield family(
+        "fpgaplugin_device_stage",
+        "Where the device is in its lifecycle, and whether it has been reset or wiped.",
+        (
+            (identity(device) | {"stage": condition.stage, "cleaned": condition.cleaned}, 1)
+            for device in node.offer.devices()
+            if (condition := node.upkeep.get(device.key))
+        ),
+    )
+    yield family(
+        "fpgaplugin_card_given_up",
+        "1 for a card that recovery could not revive, with what was wrong and what was tried.",
+        (({"card": card, "story": story}, 1) for card, story in node.given_up.items()),
+    )
+
+
+def card_families(inventory: Inventory, state: CardState) -> Iterator[Family]:
     missing = state.missing(inventory)
     yield family(
         "fpgaplugin_card_present",

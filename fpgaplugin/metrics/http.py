@@ -1,6 +1,9 @@
 """A small HTTP endpoint on the event loop, which no client can hold up.
 
 prometheus_client's own server takes a thread per connection and wakes twice a second.
+
+Clients that ask for one route at the same time share one answer, and it is made only for as long
+as one of them is waiting.
 """
 
 import asyncio
@@ -9,32 +12,62 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
-
-import h11
+from typing import TYPE_CHECKING
 
 from fpgaplugin.tasks import Background, background
 
+if TYPE_CHECKING:
+    from fpgaplugin.metrics.exchange import Exchange
+
 log = logging.getLogger(__name__)
 
-Route = Callable[[], Awaitable[tuple[HTTPStatus, bytes]]]
+Answer = tuple[HTTPStatus, bytes]
+Route = Callable[[], Awaitable[Answer]]
 
-REQUEST_LIMIT = 16 * 1024
 CONNECTION_LIMIT = 64
 #: For the whole of one exchange. Each connection carries one.
 DEADLINE = 10.0
 _REBIND_INTERVAL = 1.0
-# Prometheus's text format, which is plain text to anyone else.
-_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class ListenError(Exception):
     pass
 
 
+def _plain(status: HTTPStatus) -> Answer:
+    return status, f"{status.phrase}\n".encode()
+
+
+class _SharedRoute:
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self._making: asyncio.Task[Answer] | None = None
+        self._waiting = 0
+
+    async def answer(self) -> Answer:
+        if self._making is None or self._making.done() or self._making.cancelling():
+            self._making = asyncio.create_task(self._make(), name="HTTP answer")
+        self._waiting += 1
+        try:
+            return await asyncio.shield(self._making)
+        finally:
+            self._waiting -= 1
+            if not self._waiting:
+                self._making.cancel()
+
+    async def _make(self) -> Answer:
+        try:
+            return await self._route()
+        except Exception:  # a scrape that fails is no reason to stop serving devices
+            log.exception("cannot answer a request")
+            return _plain(HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
 class Endpoint:
     def __init__(self, host: str, port: int, routes: Mapping[str, Route]) -> None:
         self._host, self._port = host, port
-        self._routes = routes
+        self._routes = {path: _SharedRoute(route) for path, route in routes.items()}
+        self._turn = asyncio.Lock()
         #: In order of arrival.
         self._clients: dict[asyncio.StreamWriter, None] = {}
 
@@ -77,47 +110,27 @@ class Endpoint:
             writer.transport.abort()
 
     async def _attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        from fpgaplugin.metrics.exchange import Exchange  # h11 need not delay the daemon's start
+
         try:
             with suppress(OSError, TimeoutError):
                 async with asyncio.timeout(DEADLINE):
-                    writer.transport.set_write_buffer_limits(0)  # so that drain waits for all of it
-                    writer.write(await self._exchange(reader))
-                    await writer.drain()
-                    writer.close()
+                    await self._answer(Exchange(reader, writer, self._turn))
         finally:
             self._hang_up(writer)
 
-    async def _exchange(self, reader: asyncio.StreamReader) -> bytes:
-        http = h11.Connection(h11.SERVER, max_incomplete_event_size=REQUEST_LIMIT)
-        try:
-            while (request := http.next_event()) is h11.NEED_DATA:
-                http.receive_data(await reader.read(REQUEST_LIMIT // 4))
-        except h11.RemoteProtocolError as error:
-            return _response(http, HTTPStatus(error.error_status_hint))
-        if not isinstance(request, h11.Request):
-            return b""
-        route = self._routes.get(request.target.partition(b"?")[0].decode("latin-1"))
-        if route is None:
-            return _response(http, HTTPStatus.NOT_FOUND)
-        if request.method not in (b"GET", b"HEAD"):
-            return _response(http, HTTPStatus.METHOD_NOT_ALLOWED)
-        try:
-            status, body = await route()
-        except Exception:  # a scrape that fails is no reason to stop serving devices
-            log.exception("cannot answer a request")
-            return _response(http, HTTPStatus.INTERNAL_SERVER_ERROR)
-        return _response(http, status, body, head=request.method == b"HEAD")
-
-
-def _response(
-    http: h11.Connection, status: HTTPStatus, body: bytes | None = None, *, head: bool = False
-) -> bytes:
-    body = f"{status.phrase}\n".encode() if body is None else body
-    headers = [
-        ("Content-Type", _CONTENT_TYPE),
-        ("Content-Length", str(len(body))),
-        ("Connection", "close"),
-        ("Allow", "GET, HEAD"),
-    ]
-    start = http.send(h11.Response(status_code=status, reason=status.phrase, headers=headers))
-    return start if head else start + body
+    async def _answer(self, exchange: "Exchange") -> None:
+        request = await exchange.request()
+        if isinstance(request, HTTPStatus):
+            await exchange.respond(*_plain(request))
+            return
+        method, path = request
+        if path not in self._routes:
+            answer = _plain(HTTPStatus.NOT_FOUND)
+        elif method not in (b"GET", b"HEAD"):
+            answer = _plain(HTTPStatus.METHOD_NOT_ALLOWED)
+        else:
+            async with background() as tasks:
+                tasks.start("HTTP client's end", exchange.watch_client())
+                answer = await self._routes[path].answer()
+        await exchange.respond(*answer, head=method == b"HEAD")

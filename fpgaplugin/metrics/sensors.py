@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from attrs import frozen
-from prometheus_client import Metric
 
 from fpgaplugin.cache import CardReadings, Quantity, Reading
-from fpgaplugin.metrics.devices import family
+from fpgaplugin.metrics.exposition import Family, family
 
 
 @frozen
@@ -37,7 +36,7 @@ _SERIES = {
 }
 
 
-def sensor_families(cards: Mapping[str, CardReadings]) -> Iterator[Metric]:
+def sensor_families(cards: Mapping[str, CardReadings]) -> Iterator[Family]:
     yield family(
         "fpgaplugin_sensors_up",
         "1 if all of the card's sensors were read in time for this scrape.",

@@ -11,12 +11,12 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fpgaplugin.cache import Card, DeviceCache, Fault, Mode, Node, Reason, Snapshot
+from fpgaplugin.cache import Card, DeviceCache, Fault, Hold, Mode, Node, Reason, Snapshot
 from fpgaplugin.config import Config
 from fpgaplugin.files import write_atomically
 from fpgaplugin.node.grant import AllocationError, Grant, container_path
@@ -93,10 +93,13 @@ def device_names(grant: Grant) -> list[str]:
     return [f"{KIND}={name}" for name in names]
 
 
-def _parts(card: Card, mode: Mode) -> Iterator[tuple[str, tuple[Node, ...]]]:
+def _parts(card: Card, mode: Mode, holds: Iterable[Hold]) -> Iterator[tuple[str, tuple[Node, ...]]]:
+    # No restart may give a second holder a cable's node that another still has.
+    taken = {name for hold in holds for name in hold.ways_into(card)} if card.cable else ()
     # Offered or not: a pod on a card that is now cordoned or hot must still be able to restart.
     if mode is Mode.REGION_DEVEL or not card.management_only:
-        yield from ((_name(port.key), port.nodes) for port in card.ports)
+        for port in card.ports:
+            yield _name(port.key), tuple(node for node in port.nodes if node.name not in taken)
     if card.region and mode is Mode.REGION_DEVEL:
         yield _management_name(card.id), card.region.nodes
 
@@ -106,7 +109,7 @@ def _paths(edits: Mapping[str, Any]) -> list[str]:
 
 
 class CdiSpecs:
-    """Keeps the spec in step with the cache. It stays when we stop, so containers can restart."""
+    """Keeps the spec in step with the cache. It outlasts us, so that containers can restart."""
 
     def __init__(
         self, cache: DeviceCache, config: Config, failing: Callable[[Fault | None], None]
@@ -126,7 +129,8 @@ class CdiSpecs:
         if self._covers is self._cache.snapshot:
             return
         inventory, mode = self._cache.snapshot.inventory, self._cache.policy.mode
-        cards = [dict(_parts(card, mode)) for card in inventory.values()]
+        holds = self._cache.restrictions.holds
+        cards = [dict(_parts(card, mode, holds)) for card in inventory.values()]
         parts = {name: nodes for card in cards for name, nodes in card.items()}
         # Halfway through a renumbering two cards can seem to have one node. Neither gets it.
         owners = Counter(
@@ -169,6 +173,10 @@ class CdiSpecs:
             if self._problem:
                 self._covers = None
                 self.sync()
+
+    def remove(self) -> None:
+        """For a daemon that stops with nothing granted. The next writes it before it offers."""
+        write_spec(self._path, KIND, {})
 
     def _write(self, usable: dict[str, tuple[Node, ...]]) -> None:
         failing = self._problem is not None

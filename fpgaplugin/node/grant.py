@@ -80,6 +80,8 @@ def find_device(snapshot: Snapshot, resource_name: str, device_id: str) -> Devic
 
 def _as_it_is_now(cache: DeviceCache, device: Device) -> Device:
     """Check what the cache may not have heard of yet. None of this touches the hardware."""
+    if device.card in cache.restrictions.cleaning:  # it is checked again before its tenant starts
+        return device
     card = cache.snapshot.inventory[device.card]
     nodes: list[Node] = []
     gone = False

@@ -12,6 +12,8 @@ class Scheduler(StrEnum):
 
     KUBELET = "kubelet"
     NOMAD = "nomad"
+    #: ``--api host``: to a command of ``fpgaplugin run``, or to a Slurm job.
+    HOST = "host"
     #: ``fpgaplugin program``, for as long as it runs.
     COMMAND = "command"
 
@@ -38,6 +40,7 @@ class Wait(StrEnum):
     UNREAD = "waiting for the records of the leases, which cannot be listed"
     RUNNING = "waiting for the processes of its pod, which was force-deleted, to end"
     GRACE = "waiting out the grace period of its pod, which may have been force-deleted"
+    SURVIVED = "its command has ended, but a container or process that has the card runs on"
 
 
 #: The scheduler takes the device for free in these cases, so it is withheld under its own name too.
@@ -58,6 +61,28 @@ class Holder:
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.pod}/{self.container}"
+
+
+@frozen(kw_only=True)
+class Owner:
+    """A process or a Slurm job, told from every other that this machine has had or will have."""
+
+    boot: str
+    job: str = ""
+    #: The inode of the PID namespace in which ``pid`` means that process.
+    pid_namespace: int = 0
+    pid: int = 0
+    #: In clock ticks since the boot. It gives away a later process with the same PID.
+    started: int = 0
+
+    @classmethod
+    def parse(cls, spelt: str) -> "Owner":
+        """Raises ValueError."""
+        boot, job, space, pid, started = spelt.split("/")
+        return cls(boot=boot, job=job, pid_namespace=int(space), pid=int(pid), started=int(started))
+
+    def __str__(self) -> str:
+        return f"{self.boot}/{self.job}/{self.pid_namespace}/{self.pid}/{self.started}"
 
 
 @frozen(order=True)
@@ -85,6 +110,8 @@ class Lease:
     ports: frozenset[str] = frozenset()
     #: Below /dev, unless the binding is CDI.
     nodes: frozenset[str] = frozenset()
+    #: Every cable node that its CDI devices have had. A container keeps those that it began with.
+    cable_nodes: frozenset[str] = frozenset()
     binding: Binding = Binding.UNKNOWN
     #: The IDs of the devices that were granted with it, where its ports and nodes are those of
     #: them all: the checkpoint does not say which came with which.
@@ -96,10 +123,16 @@ class Lease:
     #: The run of the kubelet that is known to know of it.
     kubelet: str | None = None
     claim_uid: str | None = None
+    #: Under ``--api host``, the process or job with which it ends.
+    owner: Owner | None = None
+    #: It began with a grant of our own, so its resource's name is no other plugin's.
+    granted: bool = False
     #: Its name has since been granted again, for other ports.
     superseded: bool = False
     #: Its record is damaged or from a newer version, and is left as it is.
     damaged: bool = False
+    #: When it began, or was first known, in seconds since 1970. No rule goes by it.
+    since: float | None = field(default=None, eq=False)
 
     # The rest is worked out again after a restart, and is not stored.
     #: Its claim is prepared, or is being prepared.
@@ -115,7 +148,7 @@ class Lease:
         if self.scheduler is Scheduler.KUBELET:
             named = ", ".join(map(str, sorted(self.holders)))
             return named or "a pod that the kubelet does not name"
-        return self.kind_of_holder
+        return ", ".join(map(str, sorted(self.holders))) or self.kind_of_holder
 
     @property
     def kind_of_holder(self) -> str:
@@ -123,8 +156,14 @@ class Lease:
         return {
             Scheduler.KUBELET: "a pod",
             Scheduler.NOMAD: "a Nomad task",
+            Scheduler.HOST: "a Slurm job" if self.owner and self.owner.job else "a command",
             Scheduler.COMMAND: "`fpgaplugin program`",
         }[self.scheduler]
+
+    @property
+    def as_rival(self) -> str:
+        """The same, for a tenant in whose way it is."""
+        return "another pod" if self.scheduler is Scheduler.KUBELET else self.kind_of_holder
 
     @property
     def until(self) -> str | None:

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
-from fpgaplugin.node.lease import WHOLE_FOLDER, Binding, Holder, Lease, Name, Scheduler
+from fpgaplugin.node.lease import WHOLE_FOLDER, Binding, Holder, Lease, Name, Owner, Scheduler
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
 
 #: The key of the record that marks which entries of the checkpoint are over.
@@ -18,6 +19,7 @@ def _encode(lease: Lease) -> Record:
         "device": lease.name.device_id,
         "ports": sorted(lease.ports),
         "nodes": sorted(lease.nodes),
+        "cable_nodes": sorted(lease.cable_nodes),
         "binding": lease.binding,
         "kin": sorted(lease.kin),
         "scheduler": lease.scheduler,
@@ -26,13 +28,24 @@ def _encode(lease: Lease) -> Record:
         "kubelet": lease.kubelet,
         "claim": lease.name.claim or None,
         "claim_uid": lease.claim_uid,
+        "owner": str(lease.owner) if lease.owner else None,
+        "origin": "grant" if lease.granted else None,
         "state": "superseded" if lease.superseded else None,
+        "since": datetime.fromtimestamp(lease.since, UTC).isoformat() if lease.since else None,
     }
 
 
 def _holder(spelt: str) -> Holder:
     namespace, pod, container = spelt.split("/", 2)
     return Holder(namespace, pod, container)
+
+
+def _since(record: Record) -> float | None:
+    """It is only ever shown, so a bad one does not cost the lease its record."""
+    try:
+        return datetime.fromisoformat(text(record, "since") or "").timestamp()
+    except ValueError:
+        return None
 
 
 def _decode(key: str, record: Record) -> Lease:
@@ -46,6 +59,7 @@ def _decode(key: str, record: Record) -> Lease:
         name=Name(resource, device_id, text(record, "claim") or ""),
         ports=ports,
         nodes=nodes,
+        cable_nodes=frozenset(texts(record, "cable_nodes")),
         binding=Binding(text(record, "binding") or (Binding.PATH if nodes else Binding.CDI)),
         kin=frozenset(texts(record, "kin")),
         scheduler=Scheduler(text(record, "scheduler") or Scheduler.KUBELET),
@@ -53,7 +67,10 @@ def _decode(key: str, record: Record) -> Lease:
         pods=frozenset(texts(record, "pods")),
         kubelet=text(record, "kubelet"),
         claim_uid=text(record, "claim_uid"),
+        owner=Owner.parse(owner) if (owner := text(record, "owner")) else None,
+        granted=text(record, "origin") == "grant",
         superseded=text(record, "state") == "superseded",
+        since=_since(record),
     )
 
 

@@ -7,6 +7,7 @@
 """
 
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from attrs import evolve
@@ -39,8 +40,8 @@ def _mark(name: Name, pod: str) -> str:
 
 
 class Leases:
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+    def __init__(self, clock: Callable[[], float], date: Callable[[], float] = time.time) -> None:
+        self._clock, self._date = clock, date
         self._leases: dict[str, Lease] = {}
         self._inquiries: dict[str, Inquiry] = {}
         #: The key of each lease that has a name and is not superseded.
@@ -78,7 +79,8 @@ class Leases:
     def is_confirmed(self, lease: Lease) -> bool:
         """Whether its holder is known to have it at this moment."""
         named = self._answer and lease.name in self._answer.holders and not lease.waiting
-        return bool(named or lease.prepared or lease.scheduler is Scheduler.COMMAND)
+        runs = lease.owner and lease.owner.pid and not lease.waiting
+        return bool(named or runs or lease.prepared or lease.scheduler is Scheduler.COMMAND)
 
     def begin(self, lease: Lease) -> Lease:
         """Take in a grant of our own."""
@@ -101,6 +103,11 @@ class Leases:
             if current.name and not (current.name.is_claimed or current.superseded):
                 self.ended |= {_mark(current.name, pod) for pod in current.pods}
 
+    def keep_for(self, lease: Lease, waiting: Wait) -> None:
+        current = self._leases.get(lease.key)
+        if current and current.number == lease.number:
+            self._put(evolve(current, waiting=waiting))
+
     def trust_name(self, lease: Lease) -> None:
         """Take a lease whose record is lost to be on the ports that its name stands for now."""
         self._drop(lease.key)
@@ -109,6 +116,16 @@ class Leases:
     def pin(self, reach: Reach) -> None:
         for lease in self:
             self._put(reach.pinned(lease))
+
+    def note_cables(self, reach: Reach) -> None:
+        """Nobody says when a container starts, so it may have whatever its spec has ever had."""
+        for lease in self:
+            if lease.binding is not Binding.PATH and (
+                new := reach.cables(lease) - lease.cable_nodes
+            ):
+                others = (x for x in self if x.ports and x.ports.isdisjoint(lease.ports))
+                new = new.difference(*(x.nodes | x.cable_nodes for x in others))
+                self._put(evolve(lease, cable_nodes=lease.cable_nodes | new))
 
     def observe(self, evidence: Evidence) -> None:
         match evidence:
@@ -137,7 +154,8 @@ class Leases:
         if lease.damaged:
             self._unusable_keys.add(key)
         self._inquiries[key] = inquiry
-        return self._put(evolve(lease, key=key, number=next(self._numbers)))
+        since = lease.since or self._date()
+        return self._put(evolve(lease, key=key, number=next(self._numbers), since=since))
 
     def _put(self, lease: Lease) -> Lease:
         self._unlist(lease.key)
@@ -254,7 +272,7 @@ class Leases:
                 continue
             inquiry = self._inquiries[lease.key]
             if lease.pods and lease.pods.isdisjoint(pods):  # what we knew was of another pod
-                lease = evolve(lease, holders=frozenset())
+                lease = evolve(lease, holders=frozenset(), since=self._date())
                 inquiry.absence = inquiry.suspects = None
             is_our_grant = inquiry.bystanders is not None
             self._put(evolve(lease if is_our_grant else _bound(lease, allocations), pods=pods))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import evolve
 
-from fpgaplugin.cache import Hold, Inventory, Port
+from fpgaplugin.cache import Card, Hold, Inventory, Port
 from fpgaplugin.cache.offer import ports_by_name
 from fpgaplugin.drivers.linux.sysfs import PCI_ADDRESS
 from fpgaplugin.node.lease import UNCOUNTED, Binding, Holder, Lease, Scheduler
@@ -18,6 +18,16 @@ def is_blind(lease: Lease) -> bool:
     return name is None or not (name.is_claimed or PCI_ADDRESS.fullmatch(name.device_id))
 
 
+def leads_to(lease: Lease, card: Card) -> bool:
+    """Without CDI a container gets its nodes by name, whichever card has those names by now."""
+    ports = (port for port in card.ports if port.key in lease.ports)
+    needed = {node.name for port in ports for node in port.nodes if not node.shared}
+    present = {node.name for part in card.parts for node in part.nodes}
+    return not lease.nodes or (
+        needed <= lease.nodes and (bool(lease.kin) or lease.nodes <= present)
+    )
+
+
 def _own_nodes(ports: Iterable[Port]) -> frozenset[str]:
     return frozenset(node.name for port in ports for node in port.nodes if not node.shared)
 
@@ -29,6 +39,11 @@ class Reach:
         self._named = ports_by_name(inventory)
         self._ports = {port.key: port for card in inventory.values() for port in card.ports}
         self._by_node = {n: key for key, port in self._ports.items() for n in _own_nodes([port])}
+        self._cables = {
+            card.ports[0].key: card.cable.nodes
+            for card in inventory.values()
+            if card.cable and card.ports
+        }
 
     def pinned(self, lease: Lease) -> Lease:
         """Tie a lease that we did not grant to the ports that it names on first sight."""
@@ -49,6 +64,10 @@ class Reach:
         if lease.binding is Binding.CDI and lease.ports:
             return lease.ports  # its ID may have passed to another card, and its grant has not
         return lease.ports | self.by_id(lease) | self._by_path(lease)
+
+    def cables(self, lease: Lease) -> frozenset[str]:
+        """The nodes that the cables of its ports have now."""
+        return frozenset(node.name for key in lease.ports for node in self._cables.get(key, ()))
 
     def holders_by_port(self, leases: Iterable[Lease]) -> Mapping[str, frozenset[Holder]]:
         found: dict[str, frozenset[Holder]] = {}
@@ -76,8 +95,9 @@ def holds_of(lease: Lease, serving: Scheduler | None) -> Iterator[Hold]:
         device_id=lease.name.device_id,
         ports=lease.ports,
         kin=lease.kin,
+        cable_nodes=lease.cable_nodes,
         holder=lease.kind_of_holder,
-        until=lease.until,
+        until=lease.until or ("wait for that to end" if lease.owner else None),
         counted=not (foreign or lease.superseded or lease.waiting in UNCOUNTED),
     )
     if lease.binding is not Binding.PATH or not lease.nodes:

@@ -4,18 +4,19 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
+from fpgaplugin.bitstreams.reference import Design
 from fpgaplugin.cache import Card, CardReadings, Device, Offer, Quantity
 from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.cache.naming import claimed_name
-from fpgaplugin.cache.policy import matches
-from fpgaplugin.config import ConfigError
+from fpgaplugin.config import Api, ConfigError
 from fpgaplugin.drivers.linux.sysfs import natural
-from fpgaplugin.node.lease import Holder, Lease
+from fpgaplugin.node.condition import Condition
+from fpgaplugin.node.lease import Holder, Lease, Scheduler
 from fpgaplugin.state.cards import CardState
-from fpgaplugin.text import quoted, spellings
+from fpgaplugin.text import matches, quoted, spellings
 
 
-def _names_of(card: Card) -> list[str]:
+def names_of(card: Card) -> list[str]:
     keys = [card.id, *(port.key for port in card.ports)]
     nodes = [node.name for part in card.parts for node in part.nodes if not node.shared]
     return spellings([*card.names, *map(claimed_name, keys), *nodes])
@@ -29,10 +30,18 @@ class Status:
     offer: Offer
     #: By card ID. Empty unless they were asked for.
     readings: Mapping[str, CardReadings] = field(factory=dict)
+    #: What each port has loaded, by its key. Only with the readings.
+    designs: Mapping[str, Design] = field(factory=dict)
+    #: Where each device is in its lifecycle, by its key. Empty unless cleaning or recovery is on.
+    upkeep: Mapping[str, Condition] = field(factory=dict)
+    #: What was tried on each card that recovery has given up, by its ID.
+    given_up: Mapping[str, str] = field(factory=dict)
     state: CardState = field(factory=CardState)
     #: Those on this node's cards.
     leases: tuple[Lease, ...] = ()
     holders_by_port: Mapping[str, frozenset[Holder]] = field(factory=dict)
+    #: Who is given the devices. None if this is a command's own look, with no daemon.
+    serving: Scheduler | None = None
     #: Whether the kubelet answered the latest question; None if it is not asked.
     answering: bool | None = None
     #: Why holders are not known, if they are not.
@@ -43,10 +52,19 @@ class Status:
     config_problem: str | None = None
     #: The ``match`` and ``ignore`` patterns that pick no device.
     unmatched_patterns: tuple[str, ...] = ()
+    devices_by_alias: Mapping[str, int] = field(factory=dict)
+    #: A sentence for each alias that names no device.
+    unmatched_aliases: tuple[str, ...] = ()
     #: Whether devices are handed out through claims.
     claims: bool = False
     node_name: str | None = None
+    #: As the daemon sees it.
+    state_dir: str | None = None
     links: tuple[tuple[str, str], ...] = ()
+
+    def is_for_kubelet(self, api: Api) -> bool:
+        """With no daemon to say, the command's own ``api`` decides."""
+        return self.serving is Scheduler.KUBELET if self.serving else api is not Api.HOST
 
     def devices(self) -> list[Device]:
         return sorted(self.offer.devices(), key=lambda device: (device.card, natural(device.id)))
@@ -58,10 +76,15 @@ class Status:
     def leases_on(self, device: Device) -> list[Lease]:
         return [lease for lease in self.leases if not lease.ports.isdisjoint(device.ports)]
 
-    def functions(self, device: Device) -> list[str | None]:
-        """What is loaded on each of its ports, whether or not the mode names a device after it."""
+    def loaded(self, device: Device) -> list[Design | None]:
+        """What is on each of its ports, whether or not the mode names a device after it."""
         card = self.inventory.get(device.card)
-        return [port.function_id for port in ports_of(device, card)] if card else []
+        return [
+            self.designs.get(
+                port.key, Design(function_id=port.function_id) if port.function_id else None
+            )
+            for port in (ports_of(device, card) if card else ())
+        ]
 
     def temperature(self, device: Device) -> float | None:
         """The hottest sensor of the device's card."""
@@ -71,7 +94,7 @@ class Status:
     def find_card(self, name: str) -> str:
         """The ID of the card, present or not, that answers to this name. Raises ConfigError."""
         wanted = name.strip().removeprefix("/dev/")
-        live = {card.id: _names_of(card) for card in self.inventory.values()}
+        live = {card.id: names_of(card) for card in self.inventory.values()}
         stored = self._stored_names()
         # A card's own ID comes first, since it can also be the name of a part of another.
         for terms in ({card: spellings([card]) for card in live}, live, stored):

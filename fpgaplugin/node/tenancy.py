@@ -11,10 +11,11 @@ from pathlib import Path
 from attrs import evolve
 
 from fpgaplugin.cache import DeviceCache, Fault, Hold, Inventory, Policy, Reason
+from fpgaplugin.node import owners
 from fpgaplugin.node.evidence import Evidence, Prepared, Testimony, Witness
 from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.node.hearing import Hearing
-from fpgaplugin.node.lease import Holder, Lease, Scheduler
+from fpgaplugin.node.lease import Holder, Lease, Scheduler, Wait
 from fpgaplugin.node.lease_keeper import LeaseKeeper
 from fpgaplugin.node.lease_store import ENDED, LeaseStore
 from fpgaplugin.node.leases import Leases
@@ -24,6 +25,7 @@ from fpgaplugin.tasks import Latest, Nudge, background, in_thread
 log = logging.getLogger(__name__)
 
 _EXPIRY_INTERVAL = 1.0
+_OWNER_INTERVAL = 0.5
 _SAVE_PATIENCE = 5.0
 _UNHEARD = Fault(
     Reason.UNVERIFIED,
@@ -56,13 +58,16 @@ class Tenancy:
         self._followed: tuple[Inventory | None, Policy | None] = None, None
         #: The keys of the leases on other plugins' devices, for which a grant need not wait.
         self._strangers: frozenset[str] = frozenset()
-        self._unprepared = Nudge()
+        self._translated: dict[str, tuple[Lease, frozenset[Hold]]] = {}
+        self._unprepared, self._owned = Nudge(), Nudge()
         self._was_answering: bool | None = None
         self.leases = Leases(time.monotonic)
         self.hearing = Hearing(witness, self.leases, heard=self.observe, awaited=self._is_awaited)
         self._keeper = LeaseKeeper(self._store, self.leases) if self._store else None
         #: What the cache is enforcing.
         self.holds: Latest[frozenset[Hold]] = Latest(frozenset())
+        #: The leases that are in force on this node's cards.
+        self.current: Latest[Sequence[Lease]] = Latest(())
 
     @asynccontextmanager
     async def running(self, evidence: Sequence[Evidence]) -> AsyncIterator[None]:
@@ -77,6 +82,8 @@ class Tenancy:
             self._followed = self._cache.snapshot.inventory, self._cache.policy
             self._enforce()
             await self.hearing.catch_up()
+            await self.end_departed()
+            tasks.start("leases' owners", self._follow_owners())
             tasks.start("leases' ports", self._follow_cache())
             tasks.start("leases' expiry", self._expire())
             if self._keeper and self._serving:
@@ -131,11 +138,13 @@ class Tenancy:
         kubelet = witness.kubelet if witness else None
         self.hearing.guarding |= kubelet is not None
         begun = [
-            self.leases.begin(evolve(lease, kubelet=kubelet))
+            self.leases.begin(evolve(lease, kubelet=kubelet, granted=True))
             for lease in leases
             if self.hearing.guarding or lease.scheduler is not Scheduler.KUBELET
         ]
         self._enforce(granting=True)
+        if any(lease.owner for lease in begun):
+            self._owned()
         self.hearing.soon()
         return begun
 
@@ -147,6 +156,20 @@ class Tenancy:
             else:
                 self.leases.end(lease)
         self._enforce()
+
+    async def end_departed(self) -> None:
+        """End the leases whose commands have ended, and the commands' and jobs' of another boot."""
+        if not (owned := [lease for lease in self.leases if lease.owner]):
+            return
+        ended, survived = await in_thread(
+            partial(owners.departed, owned, self._cache.discovery.dev_root)
+        )
+        for lease in survived:
+            self.leases.keep_for(lease, Wait.SURVIVED)
+        for lease in ended if self._serving else ():
+            log.info("the lease of %s has ended", lease)
+        if ended or any(lease.waiting is None for lease in survived):
+            self.end(ended)
 
     async def save(self, changed: Iterable[Lease] | None = None) -> str | None:
         """Write the leases now. Return what is wrong, if these, or else all, are not stored."""
@@ -199,8 +222,8 @@ class Tenancy:
                 return "a lease whose record cannot be read may be on it"
             if lease.name.is_claimed:
                 return f"another claim has {lease.name.device_id}, on the same card"
-            other = "another pod" if lease.scheduler is Scheduler.KUBELET else lease.kind_of_holder
-            return f"{other} has {lease.name.device_id} of {lease.name.resource}, on the same card"
+            device = f"{lease.name.device_id} of {lease.name.resource}"
+            return f"{lease.as_rival} has {device}, on the same card"
         return None
 
     def _current_reach(self) -> Reach:
@@ -224,8 +247,10 @@ class Tenancy:
     def _enforce(self, *, granting: bool = False) -> None:
         if not granting:
             self._pin()
+        if self._cache.discovery.jtag:
+            self.leases.note_cables(self._current_reach())
         leases = [x for x in self.enforced() if x.ports or x.key not in self._strangers]
-        holds = frozenset(hold for lease in leases for hold in holds_of(lease, self._serving))
+        holds = self._holds_of(leases)
         doubt = (
             _UNHEARD if self.hearing.in_doubt else _BLIND if any(map(is_blind, leases)) else None
         )
@@ -236,8 +261,19 @@ class Tenancy:
             self._cache.set_holds(holds)
             self.holds.set(holds)
         self._doubt(doubt)
+        self.current.set(leases)
         if self._keeper:
             self._keeper.changed()
+
+    def _holds_of(self, leases: Iterable[Lease]) -> frozenset[Hold]:
+        """Those of a lease that has not changed are kept, since Allocate waits for this."""
+        known, self._translated = self._translated, {}
+        for lease in leases:
+            was, holds = known.get(lease.key, (None, frozenset()))
+            if was is not lease:
+                holds = frozenset(holds_of(lease, self._serving))
+            self._translated[lease.key] = lease, holds
+        return frozenset[Hold]().union(*(holds for _, holds in self._translated.values()))
 
     def _report(self, said: Testimony) -> None:
         answering = said.answer is not None
@@ -251,6 +287,12 @@ class Tenancy:
     async def _follow_cache(self) -> None:
         async for _ in self._cache.snapshots():
             self.follow_cache()
+
+    async def _follow_owners(self) -> None:
+        while True:
+            running = any(lease.owner and lease.owner.pid for lease in self.leases)
+            await self._owned.wait(_OWNER_INTERVAL if running else None)
+            await self.end_departed()
 
     async def _expire(self) -> None:
         while True:

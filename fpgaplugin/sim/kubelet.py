@@ -37,6 +37,8 @@ class StandInKubelet:
         self.lists: dict[str, api.DeviceList] = {}
         self.options: dict[str, api.Options] = {}
         self.registrations = 0
+        #: So many of the next registrations succeed, and are answered with an error.
+        self.replies_to_lose = 0
         #: Called with each list as it arrives.
         self.on_list: Callable[[str, api.DeviceList], None] = lambda resource, devices: None
         file = self.plugin_dir / "kubelet_internal_checkpoint"
@@ -158,15 +160,30 @@ class StandInKubelet:
         if self._server is None:  # stopped meanwhile
             await channel.close()
             return api.Nothing()
+        if objection := self._accept(request.resource, request.socket_name, channel):
+            await channel.close()
+            await context.abort(grpc.StatusCode.UNKNOWN, objection)
         self._channels.add(channel)
         self._plugins[request.resource], self.options[request.resource] = channel, options
         self.registrations += 1
         stream = rpc.caller(channel, _PLUGIN, "ListAndWatch")(api.Nothing())
-        self._tasks.start(request.resource, self._follow(request.resource, channel, stream))
+        self._tasks.start(request.resource, self._follow(request, channel, stream))
         self._changes.set(None)
+        if self.replies_to_lose:
+            self.replies_to_lose -= 1
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "the connection was reset")
         return api.Nothing()
 
-    async def _follow(self, resource: str, channel: grpc.aio.Channel, stream: Any) -> None:
+    def _accept(self, resource: str, socket_name: str, channel: grpc.aio.Channel) -> str | None:
+        """Return why it refuses a plugin that it has dialled, if it does."""
+        return None
+
+    async def _part_with(self, resource: str, socket_name: str) -> None:
+        """When any plugin of a resource leaves, the real kubelet hangs up on the newest."""
+        await self.hang_up(resource)
+
+    async def _follow(self, who: api.Introduction, channel: grpc.aio.Channel, stream: Any) -> None:
+        resource = who.resource
         try:
             with suppress(grpc.aio.AioRpcError):
                 while (listed := await stream.read()) is not grpc.aio.EOF:
@@ -174,9 +191,8 @@ class StandInKubelet:
                     self.pods.write_checkpoint()
                     self.on_list(resource, listed)
                     self._changes.set(None)
-            # When any plugin of a resource leaves, the real kubelet hangs up on the newest. One
-            # that we hung up on ourselves does not get here: its read is cancelled.
-            await self.hang_up(resource)
+            # One that we hung up on ourselves does not get here: its read is cancelled.
+            await self._part_with(resource, who.socket_name)
         finally:
             self._channels.discard(channel)
             await channel.close()

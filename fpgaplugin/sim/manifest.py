@@ -8,8 +8,8 @@ keep every path and link inside the target folder:
 - A link climbs first, no higher than /sys, and then only descends.
 """
 
-import codecs
 import errno
+import io
 import json
 import os
 import re
@@ -26,6 +26,8 @@ VERSION = 1
 SIZE_LIMIT = 8 * 1024 * 1024
 ENTRY_LIMIT = 50_000
 DEPTH_LIMIT = 48
+#: In characters. It is twice what the longest path and attribute take with every byte escaped.
+LINE_LIMIT = 200_000
 
 _HEADER = re.compile(r"fpgaplugin-snapshot\s+(\d{1,9})", re.IGNORECASE)
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -129,13 +131,23 @@ def _entry(line: str) -> Entry:
     return Entry(kind, path, mode, detail)
 
 
+def _lines(content: bytes, name: str) -> Iterator[tuple[int, str]]:
+    """One at a time, since as text and as a list a file takes many times its size."""
+    # PowerShell's `>` writes UTF-16.
+    with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as text:
+        for number, line in enumerate(iter(lambda: text.readline(LINE_LIMIT + 1), ""), start=1):
+            if len(line) > LINE_LIMIT:
+                raise ManifestError(
+                    f"{name} is not a snapshot: line {number} is longer than the limit of "
+                    f"{LINE_LIMIT} characters"
+                )
+            yield number, line.lstrip("\ufeff\xa0> \t").strip()
+
+
 def _body(content: bytes, name: str) -> Iterator[tuple[int, str]]:
     """The numbered lines between the first and ``end``, without what a mail puts around them."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>`
-    text = content.decode("utf-16" if wide else "utf-8", errors="replace")
     begun = ended = False
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
-        line = line.lstrip("\ufeff\xa0> \t").strip()
+    for number, line in _lines(content, name):
         if header := _HEADER.fullmatch(line):
             if begun:
                 raise ManifestError(
@@ -161,30 +173,52 @@ def _body(content: bytes, name: str) -> Iterator[tuple[int, str]]:
         raise ManifestError(f"{name} was cut short: it lacks the last line, `end`")
 
 
-def parse(content: bytes, name: str) -> list[Entry]:
-    """Every folder is in the result, before what it holds, whether or not it had a line."""
+class _Tree:
+    """The names that are taken. It keeps no paths, since one line can imply dozens of long ones."""
+
+    def __init__(self) -> None:
+        #: By the number of its folder and its name: a folder's own number, or None for a file.
+        self._names: dict[tuple[int, bytes], int | None] = {}
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def add(self, entry: Entry) -> Iterator[Entry]:
+        """Yield the folders above it that are new, and then the entry, unless it is no news."""
+        folder, path = 0, ""
+        for name in entry.path.split("/")[1:]:
+            key, path = (folder, name.encode()), f"{path}/{name}"
+            is_folder = path != entry.path or entry.kind is Kind.FOLDER
+            if key not in self._names:
+                self._names[key] = len(self) + 1 if is_folder else None
+                yield entry if path == entry.path else Entry(Kind.FOLDER, path, 0o755)
+            elif not (is_folder and self._names[key]):
+                raise ValueError(f"{quoted(path)} is given twice, or holds files and cannot")
+            folder = self._names[key] or 0
+
+
+def parse(content: bytes, name: str) -> Iterator[Entry]:
+    """Yield every folder, whether or not it had a line, before what it holds."""
     if len(content) > SIZE_LIMIT:
         raise ManifestError(f"{name} is larger than the limit of {SIZE_LIMIT >> 20} MiB")
-    entries = {path: Entry(Kind.FOLDER, path, 0o755) for path in ("/sys", "/dev")}
-
-    def add(entry: Entry) -> None:
-        if known := entries.get(entry.path):
-            if known.kind is not Kind.FOLDER or entry.kind is not Kind.FOLDER:
-                raise ValueError(f"{quoted(entry.path)} is given twice, or holds files and cannot")
-            return
-        add(Entry(Kind.FOLDER, entry.path.rpartition("/")[0], 0o755))
-        entries[entry.path] = entry
-
+    tree = _Tree()
+    for top in ("/sys", "/dev"):
+        yield from tree.add(Entry(Kind.FOLDER, top, 0o755))
     for count, (number, line) in enumerate(_body(content, name), start=1):
         try:
-            add(_entry(line))
+            yield from tree.add(_entry(line))
         except ValueError as error:
             raise ManifestError(f"{name}:{number}: {error}") from None
-        if max(count, len(entries)) > ENTRY_LIMIT:
+        if max(count, len(tree)) > ENTRY_LIMIT:
             raise ManifestError(
                 f"{name} has more than the limit of {ENTRY_LIMIT} files and folders"
             )
-    return list(entries.values())
+
+
+def check(content: bytes, name: str) -> None:
+    """Raises ManifestError."""
+    for _ in parse(content, name):
+        pass
 
 
 def _make(path: Path, entry: Entry) -> None:
@@ -206,17 +240,20 @@ def load(file: Path, folder: Path) -> None:
     """Lay a manifest out as ``folder``/sys and ``folder``/dev. A failure leaves neither."""
     try:
         with open(file, "rb") as source:
-            entries = parse(source.read(SIZE_LIMIT + 1), printable(str(file)))
+            content, name = source.read(SIZE_LIMIT + 1), printable(str(file))
     except OSError as error:
         raise ManifestError(f"cannot read {file}: {error.strerror}") from None
+    check(content, name)
     tops = folder / "sys", folder / "dev"
     for top in tops:
         if top.is_symlink() or (top.exists() and any(top.iterdir())):
             raise ManifestError(f"{top} is in use; load a snapshot into a folder of its own")
     try:
         # Links last, so that nothing is written through one where names ignore letter case.
-        for entry in sorted(entries, key=lambda entry: entry.kind is Kind.LINK):
-            _make(folder / entry.path[1:], entry)
+        for links in (False, True):
+            for entry in parse(content, name):
+                if (entry.kind is Kind.LINK) == links:
+                    _make(folder / entry.path[1:], entry)
     except OSError as error:
         for top in tops:
             shutil.rmtree(top, ignore_errors=True)

@@ -17,6 +17,7 @@ from fpgaplugin import drivers
 from fpgaplugin.drivers.intel.simulated import INTERFACE, NLB0
 from fpgaplugin.drivers.simulation import (
     COMMON_FAULTS,
+    MARKER,
     Blocking,
     Content,
     DeviceNode,
@@ -27,9 +28,9 @@ from fpgaplugin.drivers.simulation import (
 from fpgaplugin.files import write_atomically
 from fpgaplugin.text import parse_id, quoted
 
-#: In the simulated sysfs, where no kernel would let such a file be.
-MARKER = "simulated.json"
 CARD_LIMIT = 1024
+#: The function of a port that has none.
+NOTHING = "0" * 32
 _VERSION = 1
 # In seconds: how long a card stays in a state that it only passes through.
 _PASSING = 0.1
@@ -134,7 +135,7 @@ class SimulatedNode:
                 driver=driver,
                 slot=slot,
                 numbers={kind: self._free_numbers(*where) for kind, where in kinds.items()},
-                functions=[_id(function)] * ports,
+                functions=[NOTHING if whole else _id(function)] * ports,
                 interface=_id(interface),
                 shell=shell,
                 fault=_fault(driver, fault),
@@ -150,10 +151,9 @@ class SimulatedNode:
         """Load a function on a port, or on all of a card's. As on hardware, no event is sent."""
         with self._locked():
             card = self.find(port)
-            if DRIVERS[card.driver].whole:
+            if not DRIVERS[card.driver].programmable:
                 raise SimulationError(
-                    f"{quoted(port)} is {DRIVERS[card.driver].noun}, whose workload loads its own "
-                    "design; only a port can be programmed"
+                    f"{quoted(port)} is {DRIVERS[card.driver].noun}, which shows no function"
                 )
             names = DRIVERS[card.driver].port_names(card)
             functions = [

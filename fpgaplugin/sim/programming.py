@@ -1,24 +1,21 @@
 """Programming simulated cards.
 
-A simulated port takes the first 16 bytes of a payload as its function ID.
+A simulated port takes the first 16 bytes of a payload as its function ID, and a simulated Alveo
+an xclbin's UUID.
 """
 
 import fcntl
-import os
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from attrs import frozen
 
-from fpgaplugin.bitstreams.loader import through_driver
-from fpgaplugin.config import Config
-from fpgaplugin.drivers.intel.simulated import gbs
-from fpgaplugin.drivers.operations import Engine, OpenEngine, ProgrammingError, Rejected, in_use
+from fpgaplugin.bitstreams import formats
+from fpgaplugin.drivers.operations import Engine, InUse, OperationError, Rejected
 from fpgaplugin.drivers.simulation import SimulationError
-from fpgaplugin.hardware import Card, Port, Region
-from fpgaplugin.sim.node import MARKER, SimulatedNode
-
-__all__ = ["CORRUPT", "SimulatedEngine", "engine_for", "gbs", "opened"]
+from fpgaplugin.hardware import Card, Port
+from fpgaplugin.sim.node import NOTHING, SimulatedNode
 
 #: A simulated card rejects a payload in which this follows the function ID.
 CORRUPT = b"corrupt"
@@ -33,16 +30,9 @@ def opened(node: SimulatedNode, name: str, how: int = fcntl.LOCK_SH) -> Iterator
 
 
 @frozen
-class SimulatedEngine:
+class SimulatedEngine(Engine):
     node: SimulatedNode
-
-    @contextmanager
-    def open(self, card: Card, region: Region) -> Iterator[Engine]:
-        try:
-            with opened(self.node, region.name, fcntl.LOCK_EX):
-                yield self
-        except (OSError, SimulationError) as error:
-            raise ProgrammingError(f"cannot program simulated card {card.id}: {error}") from None
+    card: Card
 
     @contextmanager
     def hold(self, port: Port) -> Iterator[None]:
@@ -50,17 +40,22 @@ class SimulatedEngine:
             with opened(self.node, port.name, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 yield
         except BlockingIOError:
-            raise in_use(port) from None
+            raise InUse(port) from None
 
     def program(self, port: Port, payload: memoryview) -> None:
-        if len(payload) < 16 or payload[16 : 16 + len(CORRUPT)] == CORRUPT:
-            self.node.fault(port.name, "busy")
-            raise Rejected("reconfig CRC error")
-        self.node.program(port.name, payload[:16].hex())
+        try:
+            if self.card.whole:
+                self._load_whole(port, bytes(payload))
+            elif len(payload) < 16 or payload[16 : 16 + len(CORRUPT)] == CORRUPT:
+                self.node.fault(port.name, "busy")
+                raise Rejected("reconfig CRC error")
+            else:
+                self.node.program(port.name, payload[:16].hex())
+        except (OSError, SimulationError) as error:
+            raise OperationError(f"cannot program simulated card {self.card.id}: {error}") from None
 
-
-def engine_for(config: Config) -> OpenEngine:
-    """The real driver, unless the sysfs root is a simulated node's."""
-    if os.path.exists(config.sysfs_root / MARKER):
-        return SimulatedEngine(SimulatedNode(config.sysfs_root.parent)).open
-    return through_driver(config.dev_root)
+    def _load_whole(self, port: Port, image: bytes) -> None:
+        if CORRUPT in image:
+            self.node.program(port.name, NOTHING)
+            raise Rejected("the download failed")
+        self.node.program(port.name, formats.parse(io.BytesIO(image))[0].function_id)

@@ -6,8 +6,10 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
+from fpgaplugin.files import identity
 from fpgaplugin.tasks import background, in_thread
 
 log = logging.getLogger(__name__)
@@ -42,19 +44,13 @@ class FolderLock:
 
     async def outwait_rival(self) -> None:
         """Take the lock once its holder has gone."""
-        before = await in_thread(self._identity)
+        look = partial(identity, self._folder)
+        before = await in_thread(look)
         while not await self.try_to_take():  # noqa: ASYNC110
             await asyncio.sleep(_RETRY_INTERVAL)
-        if await in_thread(self._identity) != before:
+        if await in_thread(look) != before:
             # The rival may live on with the old folder, until it next looks and sees us.
             await asyncio.sleep(2 * _VERIFY_INTERVAL)
-
-    def _identity(self) -> tuple[int, int] | None:
-        try:
-            status = self._folder.stat()
-        except OSError:
-            return None
-        return status.st_dev, status.st_ino
 
     def release(self) -> None:
         if self._handle is not None:

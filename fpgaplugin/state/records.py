@@ -112,6 +112,13 @@ class Records:
                     loaded.unreadable[key] = str(error)
         return loaded
 
+    def get(self, key: str) -> Record | None:
+        """None if there is none that can be read."""
+        try:
+            return _read(self.path(key))
+        except (FileNotFoundError, StateError):
+            return None
+
     def put(self, key: str, record: Record) -> None:
         path = self.path(key)
         content = json.dumps({"version": VERSION, **record}, indent=2) + "\n"

@@ -1,31 +1,58 @@
 """A programmer on simulated cards, whose ioctls a test can see and hold up."""
 
 import threading
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from attrs import evolve
 from prometheus_client import CollectorRegistry
 
-from fpgaplugin.bitstreams import Programmer
+from fpgaplugin.bitstreams.programmer import Programmer
 from fpgaplugin.cache import Mode
 from fpgaplugin.config import Config
+from fpgaplugin.drivers.operations import Engine
 from fpgaplugin.sim.programming import SimulatedEngine
+from fpgaplugin.sim.workshop import SimulatedWorkshop
+from fpgaplugin.tenant import Tenant
 from tests.bitstreams.files import fill
 from tests.support.service import service
 
 
+class _Watched(Engine):
+    def __init__(self, bench, card):
+        self._bench, self._engine = bench, SimulatedEngine(bench.node, card)
+
+    def hold(self, port):
+        return self._engine.hold(port)
+
+    def program(self, port, payload):
+        self._bench.ioctls.append(port.name)
+        assert self._bench.flowing.wait(60)
+        self._engine.program(port, payload)
+        self._bench.bodies[port.name] = bytes(payload[16:])
+
+
+class _Workshop(SimulatedWorkshop):
+    bench = None
+
+    def engine(self, host, card):
+        return nullcontext(_Watched(self.bench, card))
+
+
 class Bench:
-    def __init__(self, node, served):
-        self.node, self.served = node, served
+    def __init__(self, node, served, workshop):
+        self.node, self.served, self._workshop = node, served, workshop
+        workshop.__dict__["bench"] = self
         self.config, self.cache = served.config, served.cache
-        config = self.config.value
-        self.store = config.bitstream_dir
+        self.store = self.config.value.bitstream_dir
         #: The port of each ioctl that has begun.
         self.ioctls = []
+        #: What followed the function ID in the payload that each port last took.
+        self.bodies = {}
         #: An ioctl waits while this is clear.
         self.flowing = threading.Event()
         self.flowing.set()
-        self._engine = SimulatedEngine(node)
+        self.notices = []
+        served.tell = self.notices.append
         self.restart()
 
     @classmethod
@@ -39,8 +66,9 @@ class Bench:
             bitstream_dir=fill(node.root / "store"),
         )
         config = evolve(config, poll_interval=0.05, hold_down=0, **settings)
-        async with service(evolve(config, plugin_dir=node.root / "device-plugins")) as served:
-            bench = cls(node, served)
+        config, workshop = evolve(config, plugin_dir=node.root / "device-plugins"), _Workshop(node)
+        async with service(config, workshop=lambda _: workshop) as served:
+            bench = cls(node, served, workshop)
             try:
                 yield bench
             finally:
@@ -49,32 +77,20 @@ class Bench:
     def restart(self):
         self.registry = CollectorRegistry()
         self.programmer = self.served.programmer = Programmer(
-            config=self.config, cache=self.cache, registry=self.registry, open_engine=self._open
+            self.config, self.cache, self._workshop, self.registry
         )
 
     def configure(self, **settings):
         self.config.set(evolve(self.config.value, **settings))
         self.cache.set_policy(self.config.value.policy)
 
-    def ensure(self, function, card, namespace="default", **more):
+    def ensure(self, function, card, namespace="default", *, uid="", has_begun=False, **more):
         ports = [port.key for port in self.cache.snapshot.inventory[card].ports]
-        return self.programmer.ensure(function, ports, namespace=namespace, **more)
+        tenant = Tenant(uid=uid, namespace=namespace, has_begun=has_begun)
+        return self.programmer.ensure(function, ports, tenant, **more)
 
     def functions(self, card):
         return self.node.find(card).functions
 
     def count(self, name, **labels):
         return self.registry.get_sample_value(f"fpgaplugin_{name}", labels)
-
-    @contextmanager
-    def _open(self, card, region):
-        with self._engine.open(card, region):
-            yield self
-
-    def hold(self, port):
-        return self._engine.hold(port)
-
-    def program(self, port, payload):
-        self.ioctls.append(port.name)
-        assert self.flowing.wait(60)
-        self._engine.program(port, payload)

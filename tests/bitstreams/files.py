@@ -4,8 +4,9 @@ import gzip
 import os
 import struct
 
+from fpgaplugin.drivers.intel.simulated import gbs
 from fpgaplugin.sim import NLB0, NLB3
-from fpgaplugin.sim.programming import CORRUPT, gbs
+from fpgaplugin.sim.programming import CORRUPT
 
 OPENCL = "18b79ffa2ee54aa096ef4230dafacb5f"
 OTHER_INTERFACE = "bfac4d851ee856fe8c95865ce1bbaa2d"

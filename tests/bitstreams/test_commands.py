@@ -1,34 +1,26 @@
 import asyncio
+import hashlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from attrs import evolve
-from click.testing import CliRunner
 
-from fpgaplugin.bitstreams import disturbed_ports
+from fpgaplugin.bitstreams.build import Build
+from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.bitstreams.install import install
+from fpgaplugin.bitstreams.store import Store
 from fpgaplugin.cache import Discovery, scan
-from fpgaplugin.cli import fpgaplugin
+from fpgaplugin.drivers.intel.simulated import gbs
+from fpgaplugin.drivers.workshop import disturbed_ports
+from fpgaplugin.drivers.xrt.synthetic import xclbin
 from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
-from fpgaplugin.sim.programming import gbs, opened
+from fpgaplugin.sim.programming import opened
+from tests.bitstreams.bench import Bench
 from tests.bitstreams.files import HASH_A, OTHER_INTERFACE, aocx, fill, put
 from tests.support.names import AF0
-
-
-@pytest.fixture
-def run(root, node):
-    """In this process, since most of a command's time is spent starting."""
-    folders = {"SYSFS_ROOT": "sys", "DEV_ROOT": "dev", "PLUGIN_DIR": "device-plugins"}
-    folders |= {"BITSTREAM_DIR": "store", "STATE_DIR": "state"}
-    environ = {f"FPGAPLUGIN_{name}": str(root / folder) for name, folder in folders.items()}
-
-    def run(*arguments, status=0):
-        words = [*map(str, arguments)]
-        result = CliRunner().invoke(fpgaplugin, words, env=environ, catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result.output
-
-    return run
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -68,6 +60,30 @@ def test_install_keeps_sums_current_and_overwrites_only_when_told(run, root):
     sums.unlink()
     put(root / "store/rival.gbs", first.read_bytes())
     assert "ambiguous" in run("bitstream", "install", second, status=1)
+
+
+def test_a_rebuild_replaces_a_file_that_was_copied_in_under_any_path(run, root):
+    old = put(root / "store/team/first.gbs", content := gbs(NLB3, "nlb3"))
+    foreign = put(root / "store/other.gbs", gbs(NLB3, "nlb3", interface="ab" * 16))
+    put(root / "store/NAMES", b"fast team/first.gbs\n")
+    rebuilt = put(root / "rebuilt", gbs(NLB3, "nlb3", body=b"2"))
+    assert "first.gbs exists and is different" in run("bitstream", "install", rebuilt, status=1)
+    assert old.read_bytes() == content
+    run("bitstream", "install", rebuilt, "--replace")
+    assert old.read_bytes() == rebuilt.read_bytes() != foreign.read_bytes()
+    assert {*(root / "store").rglob("*.gbs")} == {old, foreign}
+
+    slow = put(root / "slow", gbs(NLB3, "nlb3", body=b"3"))
+    run("bitstream", "install", slow, "--name=slow", "--replace")
+    assert old.read_bytes() == rebuilt.read_bytes()
+
+
+def test_a_rebuilt_xclbin_replaces_the_one_of_its_name(run, root):
+    old = put(root / "store/team/Vadd.xclbin", xclbin(NLB0, "kernel"))
+    other = put(root / "store/team/vmul.xclbin", content := xclbin(NLB0, "kernel", body=b"other"))
+    rebuilt = put(root / "vadd.xclbin", xclbin(NLB3, "kernel", body=b"rebuilt"))
+    run("bitstream", "install", rebuilt, "--replace")
+    assert (old.read_bytes(), other.read_bytes()) == (rebuilt.read_bytes(), content)
 
 
 def test_program_changes_one_port_once(run, root, node, card):
@@ -121,3 +137,93 @@ def test_a_rejected_image_is_held_back_until_it_is_released(run, node, card):
     run("bitstream", "release", "nlb3", status=1)
     run("bitstream", "release", "bad")
     run("program", "dfl-port.1", "bad", "--dry-run")
+
+
+def test_program_tells_builds_apart_by_their_bytes(run, root, card):
+    run("program", "dfl-port.0", "nlb3")
+    put(root / "store/nlb3.gbs", gbs(NLB3, "nlb3", body=b"rebuilt"))
+    assert "now has nlb3@sha256:" in run("program", "dfl-port.0", "nlb3")
+
+
+def test_what_is_loaded_is_listed_with_its_hash(run, root, card):
+    run("program", "dfl-port.1", "nlb3")
+    sha256 = Image(root / "store/nlb3.gbs").contents.payload_sha256
+    assert f"nlb3@sha256:{sha256[:12]}" in run("list")
+    assert sha256 in run("list", "-o", "json")
+
+
+def test_install_keeps_a_second_build_for_pods_to_pin(run, root, card):
+    first, second = (put(root / n, gbs(NLB3, "compress", body=n.encode())) for n in "ab")
+    run("bitstream", "install", first)
+    assert "ambiguous" in run("bitstream", "install", second, "--keep")
+    for file in first, second:
+        pin = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+        loaded = run("program", "dfl-port.0", f"compress@sha256:{pin}")
+        assert Image(file).contents.payload_sha256[:12] in loaded
+
+
+def test_install_gives_files_with_one_inner_name_a_name_each(run, root, node):
+    card = node.plug()
+    for name, function in ("zero", NLB0), ("three", NLB3):
+        run("bitstream", "install", "-", "--name", name, sending=gbs(function, "nlb_400"))
+    assert "ambiguous" in run("program", card, "nlb_400", status=1)
+    run("program", card, "three")
+    assert node.find(card).functions == [NLB3]
+
+
+def test_an_upload_that_was_cut_short_is_not_installed(run, root):
+    whole = gbs(NLB3, "nlb3", body=b"the rest")
+    flags = "-", "--sha256", hashlib.sha256(whole).hexdigest()
+    assert "not installed" in run("bitstream", "install", *flags, sending=whole[:-1], status=1)
+    assert list((root / "store").iterdir()) == []
+    run("bitstream", "install", *flags, sending=whole)
+
+
+def test_sixteen_installs_at_once_lose_no_line(root):
+    sums = put(root / "store/SHA256SUMS", b"")
+    files = [put(root / f"{n}.gbs", gbs(f"{n + 1:032x}", "same")) for n in range(16)]
+    builds = [Build(Image(file), (f"name{n}",)) for n, file in enumerate(files)]
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda build: install(Store(root / "store"), build), builds))
+    assert len(sums.read_text().splitlines()) == 16
+    assert len((root / "store/NAMES").read_text().splitlines()) == 16
+
+
+def test_four_commands_at_once_give_a_bad_image_to_one_card(cli, root, node):
+    cards = [node.plug() for _ in range(4)]
+    flags = f"--bitstream-dir={fill(root / 'store')}", f"--state-dir={root}/state"
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda card: cli("program", card, "bad", *flags), cards))
+    assert all("held back" in result.stderr for result in results)
+    assert sum(bool(node.find(card).fault) for card in cards) == 1
+
+
+async def test_a_dry_run_leaves_the_record_of_a_programming_under_way(run, root, node):
+    busy, other = node.plug(), node.plug()
+    async with Bench.running(node) as bench:
+        bench.flowing.clear()
+        programming = asyncio.create_task(bench.ensure("nlb3", busy))
+        await eventually(lambda: bench.ioctls)
+        (record,) = (root / "state/ports").iterdir()
+        before = record.read_text()
+        await asyncio.to_thread(run, "program", other, "nlb3", "--dry-run")
+        assert record.read_text() == before
+        bench.flowing.set()
+        await programming
+
+
+def test_doctor_says_which_functions_each_card_can_take(run, root, node, card):
+    put(root / "store/foreign.gbs", gbs(NLB0, "foreign", interface=OTHER_INTERFACE))
+    put(root / "store/half.gbs", b"XeonFPGA")
+    report = run("doctor", "-o", "json", status=1)
+    (takes,) = (line for line in report.splitlines() if "it can take" in line)
+    assert ("nlb3@sha256:" in takes, "foreign" in takes) == (True, False)
+    assert "half.gbs" in report
+
+
+@pytest.mark.parametrize("spelling", ["{payload:.12}", "sha256:{payload}", "bad@sha256:{file:.8}"])
+def test_an_image_is_released_by_any_hash_that_was_shown(run, root, card, spelling):
+    contents = Image(root / "store/bad.gbs").contents
+    run("program", "dfl-port.0", "bad", status=1)
+    asked = spelling.format(payload=contents.payload_sha256, file=contents.file_sha256)
+    assert f"{contents.payload_sha256} is released" in run("bitstream", "release", asked)

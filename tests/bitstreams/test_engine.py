@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from fpgaplugin.bitstreams.errors import ProgrammingError, Rejected
-from fpgaplugin.bitstreams.loader import through_driver
 from fpgaplugin.cache import Discovery, scan
+from fpgaplugin.drivers.linux.host import Host
+from fpgaplugin.drivers.operations import OperationError, Rejected
+from fpgaplugin.drivers.workshop import Workshop
 
 
 async def plug(node, driver):
@@ -22,7 +23,8 @@ async def plug(node, driver):
 
 
 def program(node, card):
-    with through_driver(node.dev)(card, card.region) as engine, engine.hold(card.ports[1]):
+    host = Host(discovery=Discovery(sysfs_root=node.sysfs, dev_root=node.dev))
+    with Workshop().engine(host, card) as engine, engine.hold(card.ports[1]):
         engine.program(card.ports[1], memoryview(bytearray(b"payload")))
 
 
@@ -45,7 +47,7 @@ async def test_the_request(node, monkeypatch, driver, number, size):
         (errno.EIO, 0b110, Rejected, "CRC error, incompatible image"),
         (None, 0b1000000, Rejected, "secure load error"),
         (errno.ETIMEDOUT, 0, Rejected, "no answer"),
-        (errno.ENOMEM, 0, ProgrammingError, "the driver refused"),
+        (errno.ENOMEM, 0, OperationError, "the driver refused"),
     ],
 )
 async def test_only_what_the_card_saw_is_a_rejection(node, monkeypatch, code, status, kind, reason):
@@ -56,7 +58,7 @@ async def test_only_what_the_card_saw_is_a_rejection(node, monkeypatch, code, st
 
     monkeypatch.setattr(fcntl, "ioctl", ioctl)
     card = await plug(node, "opae")
-    with pytest.raises(ProgrammingError, match=reason) as raised:
+    with pytest.raises(OperationError, match=reason) as raised:
         program(node, card)
     assert raised.type is kind
 
@@ -64,7 +66,7 @@ async def test_only_what_the_card_saw_is_a_rejection(node, monkeypatch, code, st
 async def test_a_node_that_is_another_cards_is_left_alone(node):
     card = await plug(node, "dfl")
     Path(card.ports[1].path, "dev").write_text("240:1\n")
-    with pytest.raises(ProgrammingError, match=r"dfl-port\.1 is not this card's"):
+    with pytest.raises(OperationError, match=r"dfl-port\.1 is not this card's"):
         program(node, card)
 
 
@@ -73,7 +75,8 @@ async def test_a_function_whose_group_has_changed_is_left_alone(node):
     card = (await scan(Discovery(sysfs_root=node.sysfs, dev_root=node.dev))).inventory[address]
     Path(card.region.path, "dev").write_text("0:0\n")
     first, second = card.ports[1:3]
-    with through_driver(node.dev)(card, card.region) as engine, engine.hold(first):
+    host = Host(discovery=Discovery(sysfs_root=node.sysfs, dev_root=node.dev))
+    with Workshop().engine(host, card) as engine, engine.hold(first):
         Path(first.path, "iommu_group").replace(Path(second.path, "iommu_group"))
-        with pytest.raises(ProgrammingError, match="is not this card's"), engine.hold(second):
+        with pytest.raises(OperationError, match="is not this card's"), engine.hold(second):
             pass

@@ -6,9 +6,10 @@ import random
 import pytest
 
 from fpgaplugin.bitstreams import formats
+from fpgaplugin.drivers.images import Clocks
 from fpgaplugin.drivers.intel.formats import GBS_MAGIC
+from fpgaplugin.drivers.intel.simulated import gbs
 from fpgaplugin.sim import INTERFACE, NLB3
-from fpgaplugin.sim.programming import gbs
 from tests.bitstreams.files import HASH_A, OPENCL, aocx, elf
 
 GBS = gbs(NLB3, "nlb3", body=b"payload")
@@ -51,7 +52,7 @@ def test_a_name_cannot_act_on_a_terminal():
     ("content", "reason"),
     [
         (b"", "empty"),
-        (b"xclbin2\0" + bytes(100), "not a GBS or AOCX"),
+        (b"XLNX" + bytes(100), "not a GBS, AOCX, XCLBIN or AWSXCLBIN"),
         (GBS[:10], "truncated"),
         (GBS[:60], "truncated"),
         (GBS[:-23], "truncated"),
@@ -103,3 +104,26 @@ def test_a_mutated_file_is_read_soundly_or_refused_with_a_reason(original):
             assert content.endswith(payload) or payload == read(original)[1]
         assert reason is None or reason.startswith(("it ", "its ")), content
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize(
+    ("asked", "clocks"),
+    [
+        ({"high": 312, "low": 156}, Clocks(312, 156)),
+        ({"high": 312.5, "low": 156.25}, Clocks(312, 156)),
+        ({"high": "312", "low": " 156.0"}, Clocks(312, 156)),
+        ({"high": 600, "low": 400}, Clocks(600, 400)),
+        ({"high": 400}, Clocks(400, 200)),
+        ({"high": 0, "low": 50}, Clocks(100, 50)),
+        ({}, None),
+        ({"high": 0, "low": 0}, None),
+        ({"high": "auto-320", "low": "auto"}, None),
+        ({"high": -1, "low": None}, None),
+        ({"high": True, "low": [156]}, None),
+        ({"high": float("inf"), "low": float("nan")}, None),
+    ],
+)
+def test_user_clocks(asked, clocks):
+    content = gbs(NLB3, "nlb3", **asked)
+    assert read(content)[0].clocks == clocks
+    assert read(aocx(packed=gzip.compress(content)))[0].clocks == clocks

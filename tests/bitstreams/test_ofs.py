@@ -2,12 +2,14 @@
 
 import pytest
 
-from fpgaplugin.bitstreams import ProgrammingError
 from fpgaplugin.cache import Mode
 from fpgaplugin.config import FunctionRule
+from fpgaplugin.drivers.intel.simulated import gbs
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.kubelet import StandInKubelet
-from fpgaplugin.sim.programming import CORRUPT, gbs, opened
+from fpgaplugin.sim.programming import CORRUPT, opened
+from fpgaplugin.tenant import Tenant
 from fpgaplugin.wire import device_plugin_pb2 as api
 from tests.bitstreams.bench import Bench
 from tests.bitstreams.files import fill, put
@@ -35,26 +37,26 @@ async def test_what_was_loaded_is_remembered(node, card):
 
 async def test_nothing_is_programmed_while_a_function_is_open(node, card):
     async with Bench.running(node) as bench:
-        with opened(node, VF0), pytest.raises(ProgrammingError, match=f"{VF0} is open"):
+        with opened(node, VF0), pytest.raises(OperationError, match=f"{VF0} is open"):
             await bench.ensure("nlb3", card)
         assert bench.ioctls == []
 
 
 async def test_the_holder_of_one_function_cannot_program_the_card(node, card):
     async with Bench.running(node, mode=Mode.AF) as bench:
-        with pytest.raises(ProgrammingError, match="only one function"):
-            await bench.programmer.ensure("nlb3", [f"{VF0}-port0"], namespace="default")
+        with pytest.raises(OperationError, match="only one function"):
+            await bench.programmer.ensure("nlb3", [f"{VF0}-port0"], Tenant(namespace="default"))
         assert bench.ioctls == []
 
 
 async def test_a_barred_function_is_not_inherited(node, card):
     rules = (FunctionRule(function="nlb3", namespaces=("team-a",)),)
     async with Bench.running(node, functions=rules) as bench:
-        with pytest.raises(ProgrammingError, match="cannot tell whether"):
-            await bench.ensure(None, card)
+        with pytest.raises(OperationError, match="cannot tell whether"):
+            await bench.ensure(None, card, refusal="only checking")
         await bench.ensure("nlb3", card, "team-a")
-        with pytest.raises(ProgrammingError, match="not allowed in namespace default"):
-            await bench.ensure(None, card)
+        with pytest.raises(OperationError, match="not allowed in namespace default"):
+            await bench.ensure(None, card, refusal="only checking")
         await bench.ensure("nlb0", card)
         await bench.ensure(None, card)
 
@@ -62,9 +64,9 @@ async def test_a_barred_function_is_not_inherited(node, card):
 async def test_a_rejected_image_is_held_back_and_its_port_left_alone(node, card):
     async with Bench.running(node) as bench:
         put(bench.store / "broken.gbs", gbs("1" * 32, "broken", body=CORRUPT))
-        with pytest.raises(ProgrammingError, match="now held back"):
+        with pytest.raises(OperationError, match="now held back"):
             await bench.ensure("broken", card)
-        with pytest.raises(ProgrammingError, match="stuck"):
+        with pytest.raises(OperationError, match="stuck"):
             await bench.ensure("nlb3", card)
         assert len(bench.ioctls) == 1
 

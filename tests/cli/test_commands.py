@@ -33,6 +33,8 @@ def test_version_and_help(cli):
         ("list -o json -mode af", "list -o json --mode af"),
         ("list -o=json", "list --output=json"),
         ("cordon -- -x", "cordon -- -x"),
+        ("cordon -- -o=x", "cordon -- -o=x"),
+        ("cordon x -reason -fan -mode af", "cordon x --reason -fan --mode af"),
     ],
 )
 def test_go_style_flags(typed, meant):
@@ -110,6 +112,8 @@ def test_simulate_and_list(root, cli):
         "masked_reason": None,
         "masked_detail": None,
         "loaded_functions": [NLB0],
+        "lifecycle": None,
+        "loaded": [{"function_id": NLB0, "name": None, "sha256": None}],
         "waiting_for": [],
         "cable": None,
     }
@@ -184,3 +188,10 @@ def test_the_wheel_runs_the_demo_outside_the_checkout(tmp_path, monkeypatch):
         "fpgaplugin_devices{",
     ):
         assert shown in done.stdout
+
+
+def test_list_survives_a_locale_that_has_only_ascii(node, cli):
+    node.plug()
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    listed = cli("list", environ=cli.keywords["environ"] | ascii_only)
+    assert (listed.returncode, "Healthy" in listed.stdout) == (0, True)

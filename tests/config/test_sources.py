@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 
 from fpgaplugin.cache import Alias, CardRule
-from fpgaplugin.config import Config, ConfigError, Sources, values
+from fpgaplugin.config import Config, ConfigError, Sources, document, values
 from fpgaplugin.sim import NLB0
 
 CLEAN = f"""\
@@ -89,6 +90,37 @@ def test_an_empty_file_or_section_is_the_defaults(load, content):
     assert load(content) == Config() == Sources().load()
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        '"the \u201cfast\u201d one"',
+        "'Bob\u2019s'",
+        "Bob\u2019s",
+        '"a\u00a0b\tc"',
+        '"null"',
+        "|\n  a \u201cb\u201d\t c  \n  d",
+    ],
+)
+def test_valid_yaml_means_what_yaml_says(value):
+    text = f"key: {value}\n"
+    assert document.load(text.encode(), "").content["key"].content == yaml.safe_load(text)["key"]
+
+
+@pytest.mark.parametrize(
+    ("content", "ignored"),
+    [
+        ("ignore: \u201ca\u201d", ("a",)),
+        ("ignore: [\u2018*a*\u2019, b]", ("*a*", "b")),
+        ("ignore: PAC\u00a0D5005\u200b", ("PAC D5005",)),
+        ("ignore:\n\t- a\n\t- b\nmatch:\n  - c\n\0", ("a", "b")),
+        ("ignore: \u201ccaf\u00e9\u201d".encode("cp1252"), ("caf\u00e9",)),
+        ("# \u3001\u65e5\u672c\nignore: a".encode("shift-jis"), ("a",)),
+    ],
+)
+def test_what_release_0_1_0_forgave_reads_the_same(load, content, ignored):
+    assert load(content).ignore == ignored
+
+
 def test_a_comma_in_a_globs_brackets_does_not_end_the_glob(load):
     assert load("ignore: 'a,dfl-port.[0,1],b[2,3]'").ignore == ("a", "dfl-port.[0,1]", "b[2,3]")
 
@@ -125,6 +157,12 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("mode af", "line 1: expected lines of the form key: value"),
         ("mode: af\n---\nmode: region", "line 3: a second document"),
         ("mode: 'af\ncdi: true", "not valid YAML"),
+        ("ignore:\n\t- a\n  - b", "line 2: it is indented with a tab"),
+        ("ignore:\n  - a\n\t- b", "line 3: it is indented with a tab"),
+        ("aliases:\n  - name: a.com/b\n\tmodel: x", "line 3: it is indented with a tab"),
+        ("aliases:\n\tname: a.com/b\n\n  model: x", "line 2: it is indented with a tab"),
+        ("ignore:\n\t- a\nmode: af: x", "line 3: not valid YAML"),
+        ('node-name: "a \u201cb\u201d"\n\nmode: af: x', "line 3: not valid YAML"),
         ("mode: af\n\x07", "line 2: has a character that is not text"),
         ("ignore: *u55c", "line 1: a value that starts with * needs quotes"),
         ("ignore: *u55c*", "a value that starts with * needs quotes"),

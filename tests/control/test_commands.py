@@ -15,6 +15,7 @@ from fpgaplugin.sim import NLB0, NLB3
 from fpgaplugin.sim.daemon import clean_environment
 from fpgaplugin.sim.kubelet import StandInKubelet
 from fpgaplugin.sim.programming import opened
+from fpgaplugin.state import places
 from tests.dra.test_prepare import stock
 from tests.kubelet.test_doubt import FREE, hold_and_reprogram, records
 from tests.nomad.plugin import Plugin, until_health
@@ -70,7 +71,7 @@ async def test_other_settings_than_the_daemons_get_a_look_of_their_own(node, ser
         same, other = await asyncio.gather(run("list", "--mode=af"), run("list", "--mode=region"))
 
     assert (AF0 in same.stdout, same.stderr) == (True, "")
-    assert "the daemon has another mode, so this command is looking" in other.stderr
+    assert "the daemon differs in mode, so this command is looking" in other.stderr
     assert [REGION, f"{NLB0},", NLB3] == other.stdout.split()[-3:]
 
 
@@ -207,7 +208,7 @@ async def test_the_sockets_are_private_outlast_rubbish_and_go_with_the_daemon(
 
 
 def test_a_runtime_folder_of_another_user_is_not_trusted(root, monkeypatch):
-    monkeypatch.setattr(address, "runtime_folder", lambda: root)
+    monkeypatch.setattr(places, "runtime_folder", lambda: root)
     monkeypatch.setattr(os, "geteuid", lambda: root.stat().st_uid + 1)
     with pytest.raises(PermissionError, match="own folder"):
         address.connect(root / "a.sock", 1)

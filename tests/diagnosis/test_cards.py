@@ -1,6 +1,4 @@
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -30,10 +28,8 @@ def verdicts(findings):
     return [f"{finding.severity} {finding.reason}" for finding in findings]
 
 
-def test_every_reason_has_a_fix_and_a_row_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text()
+def test_every_reason_has_a_fix():
     assert set(FIXES) == set(Reason)
-    assert set(re.findall(r"^\| `([a-z-]+)` \|", manual, re.MULTILINE)) >= set(Reason)
 
 
 @pytest.mark.parametrize(

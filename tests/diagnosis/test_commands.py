@@ -1,6 +1,7 @@
 import json
 
 from fpgaplugin.state.cards import CardStore
+from tests.bitstreams.files import fill
 from tests.support.commands import ALONE
 
 
@@ -60,3 +61,9 @@ def test_a_pattern_that_names_a_driverless_function_is_no_typo(pci_function, cli
     pci_function("0000:05:00.0", 0x10EE, 0x9038)
     said = cli("list", "--ignore=05:00.0", "--ignore=typo").stderr
     assert said == ALONE + "fpgaplugin: the pattern 'typo' matches no device\n"
+
+
+def test_each_cards_findings_stand_together(root, node, cli):
+    cards = node.plug(), node.plug()
+    report = cli("doctor", f"--bitstream-dir={fill(root / 'store')}").stdout
+    assert [line for line in report.splitlines() if line in (*cards, "node")] == [*cards, "node"]

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from fpgaplugin.cache import CardRule, Mode
-from fpgaplugin.cli.display import describe
 from fpgaplugin.cli.snapshot import looking_at
+from fpgaplugin.control.descriptions import describe
 from fpgaplugin.diagnosis.cards import examine_cards
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.drivers.linux import sysfs
@@ -114,3 +114,14 @@ async def test_a_hung_card_is_recorded_as_hung_and_costs_no_other(root, node, co
         (pipe,) = (loaded.sysfs_root / "devices").glob(f"**/{hung}/**/afu_id")
         os.close(os.open(pipe, os.O_RDWR))
     assert [device.fault and device.fault.reason for device in devices] == ["hung", None]
+
+
+async def test_a_snapshot_has_an_alveos_xclbin_and_never_asks_xclmgmt_for_its_interfaces(
+    node, config
+):
+    card = node.plug("xrt")
+    node.program(card, "c0" * 16)
+    write(node.root / node.find(card).pci_path, {"interface_uuids": "asked"})
+    taken = await snapshot(config())
+    assert "c0c0c0c0-c0c0" in taken
+    assert re.findall(r"(\.\d)/interface_uuids", taken) == [".1"]

@@ -27,11 +27,13 @@ def config(source="FromClaim", requests=(), driver=DRIVER, **parameters):
     return {"source": source, "requests": [*requests], "opaque": opaque}
 
 
-def allocated(name, *results, configs=(), namespace="default"):
+def allocated(name, *results, configs=(), namespace="default", tolerations=()):
     """A claim as the scheduler leaves it. A result can be just a device's name."""
     results = [result(each) if isinstance(each, str) else each for each in results]
+    request = {"name": "fpga", "exactly": {"tolerations": [*tolerations]}}
     return {
         "metadata": {"name": name, "namespace": namespace, "uid": f"uid-{name}"},
+        "spec": {"devices": {"requests": [request]}},
         "status": {"allocation": {"devices": {"results": results, "config": [*configs]}}},
     }
 
@@ -71,6 +73,15 @@ class StandInCluster:
             }
             for published in self.api.all("resourceslices")
             for device in published["spec"]["devices"]
+        }
+
+    def taints(self):
+        """The value and effect of each taint, by the name of a device that has any."""
+        return {
+            device["name"]: [(taint["value"], taint["effect"]) for taint in device["taints"]]
+            for published in self.api.all("resourceslices")
+            for device in published["spec"]["devices"]
+            if "taints" in device
         }
 
     async def until_offered(self, *names):

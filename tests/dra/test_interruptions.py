@@ -37,7 +37,7 @@ fpgaplugin.cli.main()
 # Each is entered just after the change before it has been made.
 STEPS = [
     ("prepare", "sim.programming:SimulatedEngine", "program"),
-    ("prepare", "bitstreams.history:History", "conclude"),
+    ("prepare", "bitstreams.history:History", "accept"),
     ("prepare", "frontends.dra.prepared:PreparedClaims", "put"),
     ("prepare", "frontends.dra.specs", "write_spec"),
     ("prepare", "frontends.dra.service", "cdi_name"),

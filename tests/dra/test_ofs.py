@@ -1,7 +1,7 @@
 """Claims on a simulated Open FPGA Stack card."""
 
+from fpgaplugin.drivers.intel.simulated import gbs
 from fpgaplugin.sim import NLB3
-from fpgaplugin.sim.programming import gbs
 from tests.dra.cluster import CARD0
 from tests.dra.test_prepare import ASKS_NLB3, stock
 

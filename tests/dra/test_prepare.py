@@ -4,8 +4,11 @@ import asyncio
 import json
 import sys
 
+from fpgaplugin.drivers.intel.simulated import gbs
 from fpgaplugin.sim import NLB0, NLB3
-from fpgaplugin.sim.programming import gbs, opened
+from fpgaplugin.sim.programming import opened
+from fpgaplugin.sim.upkeep import memory
+from fpgaplugin.state.turns import Turns
 from tests.dra.cluster import CARD0, CARD1, DRIVER, PORT0, PORT1, allocated, config, result
 from tests.support.metrics import scrape, until_metric
 from tests.support.names import AF0
@@ -71,6 +74,8 @@ async def test_each_claim_of_a_call_has_its_own_outcome(root, node, cluster, dri
         assert (one["nodes"], one["FPGA_DEVICE_IDS"]) == ({"/dev/dfl-port.0"}, "dfl-port.0")
         assert both["nodes"] == {"/dev/dfl-port.0", "/dev/dfl-port.1"}
         assert both["FPGA_DEVICE_IDS"] == "dfl-port.0,dfl-port.1"
+        names = [name for device in prepared.devices for name in device.cdi_devices]
+        assert len(names) == len(set(names)) == 5
         metrics = await scrape(daemon)
         assert metrics.value("dra_prepared_claims") == 1
         assert metrics.value("dra_prepares_total", result="failure") == len(bad)
@@ -199,16 +204,14 @@ async def test_programming_keeps_to_namespaces_cordons_and_the_deadline(
     settings = root / "config.yaml"
     settings.write_text("functions: [{function: nlb3, namespaces: [lab]}]")
     state = f"--state-dir={root / 'state'}"
-    as_it_is = cluster.claim("as-it-is", PORT0)
     asks = cluster.claim("asks", PORT0, configs=ASKS_NLB3)
     allowed = cluster.claim("allowed", PORT0, configs=[config(function="nlb0")])
     impatient = daemon_with("service", "_SHARE_OF_DEADLINE", 0.005)
     async with driver("--config", settings, state, stock(root), command=impatient):
         await eventually(cluster.offered)
-        for claim in (as_it_is, asks):
-            assert "not allowed in namespace default" in (await cluster.prepare(claim)).error
+        assert "not allowed in namespace default" in (await cluster.prepare(asks)).error
 
-        with opened(node, "dfl-fme.0"):  # somebody else is programming the card
+        with Turns(root / "state").at(card):  # somebody else is programming the card
             slow = await cluster.prepare(allowed, timeout=45)
         assert "longer than the kubelet waits" in slow.error
         assert cluster.container(await cluster.prepare(allowed))
@@ -271,3 +274,19 @@ async def test_nothing_is_prepared_that_cannot_be_stored(root, node, cluster, dr
         claim_spec(root).rmdir()
         await eventually(claim_spec(root).is_file)
         assert cluster.container(await cluster.prepare(claim))
+
+
+async def test_a_claim_gets_a_clean_port_and_keeps_what_it_has_put_there(
+    root, node, cluster, driver
+):
+    card = node.plug()
+    first, second = cluster.claim("first", PORT0), cluster.claim("second", PORT0)
+    async with driver("--clean=wipe", f"--state-dir={root / 'state'}"):
+        await eventually(cluster.offered)
+        assert cluster.container(await cluster.prepare(first))
+        memory(node, card).write_bytes(b"secret")
+        assert cluster.container(await cluster.prepare(first))
+        assert memory(node, card).read_bytes() == b"secret"
+        await cluster.unprepare(first)
+        assert cluster.container(await cluster.prepare(second))
+        assert memory(node, card).read_bytes() == b""

@@ -16,6 +16,7 @@ from fpgaplugin.sim import INTERFACE, NLB0, NLB3
 from fpgaplugin.tasks import background
 from tests.dra.cluster import CARD0, DRIVER, NODE_NAME, PORT0, PORT1
 from tests.support.metrics import until_metric
+from tests.support.names import AF0
 from tests.support.waiting import eventually
 
 
@@ -46,7 +47,10 @@ async def test_slices_follow_the_cards(root, node, cluster, driver):
             "function": NLB0,
             "shell": "",
             "alias": "",
+            "resource": AF0,
+            "fault": "",
             "numaNode": 0,
+            "resource.kubernetes.io/numaNode": 0,
             "resource.kubernetes.io/pciBusID": first,
             "resource.kubernetes.io/pcieRoot": "pci0000:00",
         }

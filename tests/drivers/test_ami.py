@@ -8,7 +8,6 @@ from fpgaplugin import drivers
 from fpgaplugin.diagnosis.recording import record
 from fpgaplugin.drivers import CardRule, Probe
 from fpgaplugin.drivers.ami import nodes
-from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.sim import manifest
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.support.pci_trees import function, link, node_names, only_device, survey
@@ -121,17 +120,16 @@ def test_lcrit_is_the_critical_limit(root, degrees, reason):
     assert summary(snapshot.offer) == {V80: {CARD: reason}}
 
 
-async def test_an_input_in_alarm_is_never_read_since_that_kills_the_workload(root, monkeypatch):
+async def test_an_input_in_alarm_is_never_read_since_that_kills_the_workload(root, opened):
     path, probe = v80(root), Probe(discovery(root))
     drivers.read(probe, "bus/pci/devices", CARD)
     write(path, heat(4, 95))
-    read, read_bytes = [], sysfs.read_bytes
-    monkeypatch.setattr(sysfs, "read_bytes", lambda p, *n: read.append(p) or read_bytes(p, *n))
+    opened.clear()
     assert probe.changed()
     card = drivers.read(Probe(discovery(root)), "bus/pci/devices", CARD)
     assert (card.fault.reason, [r.value for r in drivers.readings(card)]) == ("overheated", [95])
     await record(discovery(root))
-    assert [name for name in read if name.endswith("_input")] == []
+    assert [name for name in opened if name.endswith("_input")] == []
 
 
 def test_sensor_chips_tell_cards_apart_that_differ_only_in_domain(root):

@@ -11,7 +11,7 @@ from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.node.grant import AllocationError, make_grant
 from fpgaplugin.state.cables import learn
 from tests.support.cables import plug_cable, unplug_cable
-from tests.support.pci_trees import function, node_names, u30_chip, user
+from tests.support.pci_trees import U55C, folder, function, node_names, u30_chip, user
 from tests.support.trees import discovery, write
 
 A, B, BARE = "0000:3b:00.1", "0000:5e:00.1", "0000:3b:00.0"
@@ -129,6 +129,41 @@ def test_a_remembered_cable_goes_to_no_card_whose_virtual_function_is_anothers(r
     assert alone == {virtual: ["xdma2_user"]}
     joined = grants(root, remembered_serials=memory, custom_cards=(evolve(XDMA, one_card="slot"),))
     assert joined == {BARE: ["xdma0_user", *cable, "xdma2_user"]}
+
+
+@pytest.mark.parametrize("other", ["0000:3b:00.2", "0000:3b:04.2"], ids=["physical", "virtual"])
+async def test_an_alveo_has_no_cable_while_a_rule_offers_another_of_its_functions(root, other):
+    alveo(root, A, "XFL1")
+    bare(root, other, physfn=folder(root, A) if ":04." in other else None)
+    cable = plug_cable(root, 1, "XFL1", 5, 0)
+    async with DeviceCache(where(root)) as cache:
+        await cache.settle()
+        devices = {d.id: d.fault or node_names(d) for d in cache.snapshot.offer.devices()}
+        assert devices == {A: [RENDER_A], other: ["xdma2_user"]}
+        assert f"also reach {other}" in cache.snapshot.inventory[A].cable.problem.detail
+        assert faults_while_a_has(cache, cable_nodes=frozenset(cable)) == {other: "stale-path"}
+
+
+def test_cards_that_share_a_slot_in_a_vm_keep_their_cables(root):
+    user(root, BARE, 129, files={"xmc.u.9/serial_num": "XFL2\n"}), alveo(root, A, "XFL1")
+    first, second = plug_cable(root, 1, "XFL1", 5, 0), plug_cable(root, 2, "XFL2", 6, 4)
+    assert grants(root) == {A: [RENDER_A, *first], BARE: [RENDER_B, *second]}
+
+
+def faults_while_a_has(cache, **nodes):
+    ports = frozenset({f"{A}-port0"})
+    cache.set_holds([Hold(resource=U55C, device_id=A, ports=ports, **nodes)])
+    return {d.id: d.fault.reason for d in cache.snapshot.offer.devices() if d.fault}
+
+
+@pytest.mark.parametrize("kind", ["nodes", "cable_nodes"])
+async def test_a_holders_old_tty_counts_even_where_it_is_in_no_grant(root, kind):
+    alveo(root, A, "XFL1"), alveo(root, B, "XFL2")
+    plug_cable(root, 1, "XFL2", 5, 0), plug_cable(root, 2, "XFL2", 6, 4)
+    async with DeviceCache(where(root)) as cache:
+        await cache.settle()
+        for tty, faults in ((0, {B: "stale-path"}), (7, {B: "stale-path"}), (8, {})):
+            assert faults_while_a_has(cache, **{kind: frozenset({f"ttyUSB{tty}"})}) == faults
 
 
 async def test_what_cards_say_replaces_the_memory(root):

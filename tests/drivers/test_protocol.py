@@ -29,7 +29,7 @@ def test_nothing_that_the_event_loop_calls_reads_an_attribute(root, node, monkey
 
 
 def test_looking_imports_no_simulation_and_no_operation():
-    script = "import sys, fpgaplugin.cache; print(*sys.modules)"
+    script = "import sys; from fpgaplugin.cache import *; print(*sys.modules)"
     names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     ours = [name for name in names if name.startswith("fpgaplugin")]
     assert "fpgaplugin.drivers.xrt" in ours

@@ -4,7 +4,7 @@ import pytest
 
 from fpgaplugin import drivers
 from fpgaplugin.drivers import Probe
-from fpgaplugin.sim import DRIVERS, NLB3, SimulationError
+from fpgaplugin.sim import DRIVERS, SimulationError
 from tests.support.pci_trees import (
     U30,
     U55C,
@@ -239,7 +239,6 @@ def test_the_simulator_refuses_what_does_not_apply_to_a_card(root, node):
     for change, words in (
         (lambda: node.fault(alveo, "busy"), "faults of xrt cards"),
         (lambda: node.fault(intel, "firewall"), "faults of dfl cards"),
-        (lambda: node.program(alveo, NLB3), "loads its own design"),
         (lambda: node.plug("xrt", ports=2), "no ports"),
         (lambda: node.plug("dfl", shell="x"), "no shell"),
     ):

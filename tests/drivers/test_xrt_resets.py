@@ -51,6 +51,12 @@ def test_a_card_is_well_at_the_last_step_and_no_sooner(root, steps):
     assert [card.step(*step) for step in steps] == [*["resetting"] * (len(steps) - 1), None]
 
 
+def test_a_reset_is_noticed_even_if_no_look_found_the_card_away(root):
+    card = Card(root)
+    assert card.step("0x1", 0, 0, 1) is None
+    assert [card.step(*step) for step in (TWICE[1], TWICE[-1])] == ["resetting", None]
+
+
 def test_in_a_vm_the_new_mailbox_shows_the_end(root):
     card = Card(root, managed=False)
     assert [card.step(*step) for step in TWICE] == [*["resetting"] * 3, "not-ready", None]

@@ -112,6 +112,9 @@ async def test_the_holder_hears_that_its_card_has_gone(node, server, cards, publ
 
 
 async def test_what_an_operator_does_is_no_failure(node, server, cards, publishing):
+    def failures():
+        return [e["message"] for e in server.all("events") if e["reason"] != "FPGADraining"]
+
     async with publishing(publish=EVENTS) as running:
         await running.hold("holder", AF0, "dfl-port.0")
         node.program(cards[0], NLB3)
@@ -126,8 +129,39 @@ async def test_what_an_operator_does_is_no_failure(node, server, cards, publishi
             change()
             await eventually(lambda before=before: running.attempts("events") > before)
         node.fault(cards[1], "hot")
+        await eventually(failures)
+    assert [cards[1] in message for message in failures()] == [True]
+
+
+async def test_only_the_holder_hears_of_a_drain_and_of_its_end(node, server, cards, publishing):
+    card = node.plug(ports=2)
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.2", "dfl-port.3")
+        await running.hold("other", AF0, "dfl-port.1")
+        running.cache.set_cordons({card: "new shell", cards[0]: "idle"})
         await told(server, 1)
-    assert [cards[1] in event["message"] for event in server.all("events")] == [True]
+        running.cache.set_cordons({})
+        assert await told(server, 2) == [
+            ("u-holder", "FPGADraining"),
+            ("u-holder", "FPGAUncordoned"),
+        ]
+    assert f"{card} is being drained (cordoned: new shell)" in server.all("events")[0]["message"]
+
+
+async def test_a_pod_that_is_being_drained_still_hears_of_a_failure(
+    node, server, cards, publishing
+):
+    async with publishing(publish=EVENTS) as running:
+        await running.hold("holder", AF0, "dfl-port.0")
+        running.cache.set_cordons(dict.fromkeys(cards, "new shell"))
+        await told(server, 1)
+        node.fault(cards[1], "hot")  # nobody has it, so it may be being worked on
+        node.fault(cards[0], "hot")
+        await told(server, 3)
+        node.heal(cards[0])
+        heard = [reason for uid, reason in await told(server, 5) if uid == "u-holder"]
+    assert heard == ["FPGADraining", "FPGAFailed", "FPGARecovered"]
+    assert [event for event in server.all("events") if cards[1] in event["message"]] == []
 
 
 async def test_an_outage_loses_no_event_and_doubles_none(node, server, cards, publishing):

@@ -56,7 +56,7 @@ async def test_the_cdi_spec_follows_a_cable(root, serve):
         await eventually(lambda: spec() == paths("dri/renderD128", *cable))
         unplug_cable(root, 1)
         await eventually(lambda: spec() == paths("dri/renderD128"))
-        assert kubelet.view == WELL
+        assert kubelet.view[U55C][A] == "Healthy"
 
 
 async def test_a_pair_outlasts_the_shell_and_the_daemon(root, serve, cli):

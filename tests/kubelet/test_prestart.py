@@ -1,10 +1,13 @@
 """PreStartContainer's decisions, with the real cache, holds and API client."""
 
 import asyncio
+import uuid
 
 import pytest
+from attrs import evolve
 
-from fpgaplugin.cache import Mode
+from fpgaplugin.bitstreams.image import Image
+from fpgaplugin.cache import Mode, Naming
 from fpgaplugin.cache.policy import Alias
 from fpgaplugin.config import FunctionRule
 from fpgaplugin.control.desk import Desk
@@ -44,6 +47,7 @@ class Site:
         self.bench.served.acquire([devices])
         self.kubelet.containers["default", "tenant", "main"] = resource, ids
         metadata = {"namespace": "default", "name": "tenant", "annotations": annotations}
+        metadata["uid"] = str(uuid.uuid4())
         spec = {"containers": [{"name": "main", "env": env}], "initContainers": init}
         spec["nodeName"] = more.pop("node", "here")
         self.server.put("pods", {"metadata": metadata, "spec": spec, **more})
@@ -110,6 +114,16 @@ async def test_a_container_gets_what_it_asks_for(site, pod, loaded):
     assert site.bench.count("prestarts_total", result="success") == 1
 
 
+async def test_a_pod_is_told_which_build_it_has_once(site):
+    site.admit({FUNCTION: "nlb3"})
+    await site.start()
+    await site.start()
+    sha256 = Image(site.bench.store / "nlb3.gbs").contents.payload_sha256
+    (notice,) = site.bench.notices
+    assert (notice.pods[0].name, notice.reason) == ("tenant", "FPGAFunctionLoaded")
+    assert notice.message == f"dfl-port.0 has nlb3@sha256:{sha256}"
+
+
 async def test_what_is_in_doubt_is_refused(site):
     two = {FUNCTION: "nlb3", f"{FUNCTION}.i": "nlb0"}
     indirect = [*variables(NLB3)[:1], {"name": "FPGA_AFU_1", "valueFrom": {}}]
@@ -135,7 +149,7 @@ async def test_intels_variables_give_each_region_its_own_function(site):
     await site.start("dfl-fme.1")  # as for an init container that has only that one
     assert site.functions() == [NLB0, NLB3]
     await site.start("dfl-fme.1", FME)
-    assert site.bench.ioctls == ["dfl-port.1"]
+    assert (site.functions(), site.bench.ioctls) == ([NLB0, NLB3], ["dfl-port.1", "dfl-port.0"])
 
 
 async def test_a_sidecar_has_its_own_device_and_function(site):
@@ -227,6 +241,22 @@ async def test_a_change_to_region_devel_does_not_lose_the_request(site):
     assert site.functions() == [NLB3, NLB0]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"mode": Mode.AF},
+        {"naming": Naming.INTEL},
+        {"aliases": (Alias(name="a.com/b", interface=INTERFACE),)},
+    ],
+)
+async def test_a_pod_restarts_although_its_resource_has_another_name_by_now(site, change):
+    site.admit({FUNCTION: "nlb3"})
+    site.bench.cache.set_policy(evolve(site.bench.cache.policy, **change))
+    assert REGION not in site.bench.cache.snapshot.offer.resources
+    await site.start()
+    assert site.functions() == [NLB3, NLB0]
+
+
 async def test_af_mode_checks_and_never_programs(site):
     site.bench.configure(mode=Mode.AF)
     site.admit(resource=AF0, ids=["dfl-port.0"])
@@ -265,12 +295,14 @@ async def test_an_answer_that_is_no_pod_is_not_taken_for_one_that_asks_nothing(s
     await site.refuses("Pod makes no sense")
 
 
-async def test_a_card_that_is_handed_out_whole_is_its_workloads_to_program(site):
+async def test_an_alveo_starts_with_no_api_server_if_the_store_has_nothing_for_it(site):
     def offered():
         devices = site.bench.cache.snapshot.offer.devices()
         return [device for device in devices if device.driver == "xrt" and device.resource]
 
     site.bench.node.plug("xrt")
     (device,) = await eventually(offered)
+    site.admit(ids=[device.id], resource=device.resource)
+    site.server.fail(503)
     await site.start(device.id, resource=device.resource)
-    assert (site.server.requests, site.bench.ioctls) == ([], [])
+    assert site.bench.ioctls == []

@@ -8,6 +8,8 @@ import yaml
 from fpgaplugin.cache import Kind, Reason
 
 RULES = Path(__file__).parents[2] / "deploy/fpgaplugin/files/alerts.yaml"
+#: Such a card may have no device, so each of these has a metric and an alert of its own.
+BY_CARD = {"missing", "given-up"}
 
 
 def reasons_by_alert():
@@ -21,12 +23,12 @@ def reasons_by_alert():
 
 
 def test_every_problem_has_an_alert_and_nothing_else_does():
-    # A missing card has no device, and a mode that does not fit a card is a matter of config.
-    exempt = {"missing", "no-region", "management-only"}
+    # A mode that does not fit a card is a matter of config.
+    exempt = {*BY_CARD, "no-region", "management-only"}
     problems = {reason for reason in Reason if reason.is_problem} - exempt
-    assert set().union(*reasons_by_alert().values()) == problems
+    assert set().union(*reasons_by_alert().values()) == problems | {"cleaning"}  # if it lasts
 
 
 def test_every_failure_counts_as_flapping():
-    failures = {reason for reason in Reason if reason.kind is Kind.FAILED} - {"missing"}
+    failures = {reason for reason in Reason if reason.kind is Kind.FAILED} - BY_CARD
     assert reasons_by_alert()["FpgaCardFlapping"] == failures

@@ -7,7 +7,8 @@ import grpc
 import pytest
 
 from fpgaplugin import __version__
-from fpgaplugin.metrics.http import CONNECTION_LIMIT, REQUEST_LIMIT
+from fpgaplugin.metrics.exchange import REQUEST_LIMIT
+from fpgaplugin.metrics.http import CONNECTION_LIMIT
 from fpgaplugin.sim import INTERFACE, NLB0
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.support.metrics import scrape, until_metric

@@ -1,5 +1,6 @@
 import os
 import textwrap
+import tracemalloc
 
 import pytest
 
@@ -61,7 +62,7 @@ TRAVELLED = {
 
 @pytest.mark.parametrize("how", TRAVELLED)
 def test_a_manifest_that_has_travelled_reads_like_a_clean_one(how):
-    assert manifest.parse(TRAVELLED[how], "file") == manifest.parse(CLEAN.encode(), "file")
+    assert [*manifest.parse(TRAVELLED[how], "file")] == [*manifest.parse(CLEAN.encode(), "file")]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +95,7 @@ def test_a_manifest_that_has_travelled_reads_like_a_clean_one(how):
         (text("l /sys/bus/up/a 0777 ../..", "l /sys/bus/up 0777 .."), "holds files and cannot"),
         (text(f'f /sys/bus{("/" + "a" * 250) * 20} 0444 ""'), "File name too long"),
         (text("#" * manifest.SIZE_LIMIT), "limit of 8 MiB"),
+        (text("#" * manifest.LINE_LIMIT), "line 2 is longer than the limit"),
         (text(*(f"d /sys/bus/{n}{'/a' * 40} 0755 -" for n in range(1300))), "limit of 50000"),
     ],
     ids=lambda value: value[-30:],
@@ -102,6 +104,27 @@ def test_a_bad_manifest_is_refused_and_leaves_nothing(load, tmp_path, content, m
     with pytest.raises(ManifestError, match=message):
         load(content)
     assert [path.name for path in tmp_path.rglob("*") if path.name != "node"] == ["file"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["ab"] * 300_000,
+        ["f /sys/bus/a 0444 \N{ELECTRIC PLUG}" + "a" * 2_000_000],
+        [*(f"d /sys/bus/{n}{('/' + 'a' * 250) * 44} 0755 -" for n in range(90)), "ab"],
+    ],
+    ids=["many lines", "a long line", "many long paths"],
+)
+def test_refusing_a_manifest_takes_little_more_memory_than_the_file(lines):
+    content = text(*lines).encode()
+    tracemalloc.start()
+    try:
+        with pytest.raises(ManifestError):
+            manifest.check(content, "file")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * len(content)
 
 
 def test_a_folder_in_use_is_left_alone(load):

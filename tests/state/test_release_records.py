@@ -66,8 +66,10 @@ def test_its_record_of_what_a_port_was_given(root, node, state, monkeypatch):
     monkeypatch.setattr("fpgaplugin.bitstreams.history._binding", lambda _: stored["binding"])
     history = History(state, node.sysfs)
 
-    assert {"version": 1, **history.loaded_on(port)} == stored
-    assert history.is_accepted(stored["sha256"])
+    loading = history.loadings([port])[port.key]
+    assert (loading.design.function_id, loading.design.sha256) == (NLB3, stored["sha256"])
+    assert loading.keys == set(stored["keys"])
+    assert history.objection_to(stored["sha256"]) is None
 
 
 async def test_its_claims(root, node, cluster, driver):  # noqa: F811

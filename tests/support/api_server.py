@@ -17,7 +17,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 TOKEN = "synthetic-token"
-_PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?")
+_PATH = re.compile(
+    r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/status)?"
+)
 _VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -49,6 +51,8 @@ class ApiServer:
     def __init__(self, url, kubeconfig):
         self.url, self.kubeconfig = url, kubeconfig
         self.requests = []
+        #: Called with each request that has a body, which it may change, as admission does.
+        self.admit = lambda request: None
         self._objects = {}
         self._failures = []
         self._serial = itertools.count(1)
@@ -121,12 +125,14 @@ class ApiServer:
         if request.verb == "list":
             items = [o for o in self.all(plural) if _selected(o, request)]
             return 200, {"metadata": {}, "items": items}
+        if body:
+            self.admit(request)
         name = request.name or body["metadata"].get("name")
         stored = self.get(plural, name, namespace)
         if request.verb == "create":
             if stored:
                 return _status(409, f'{plural} "{name}" already exists')
-            return 201, self.put(plural, body)
+            return 201, body if "dryRun" in request.query else self.put(plural, body)
         if stored is None:
             return _status(404, f'{plural} "{name}" not found')
         if request.verb == "get":
@@ -154,10 +160,12 @@ def write_kubeconfig(file, url):
 
 
 @contextmanager
-def listening(handler):
+def listening(handler, tls=None):
     """Serve HTTP on a free port of the loopback address, from a thread."""
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as http:
-        http.url = f"http://127.0.0.1:{http.server_port}"
+        http.url = f"{'https' if tls else 'http'}://127.0.0.1:{http.server_port}"
+        if tls:
+            http.socket = tls.wrap_socket(http.socket, server_side=True)
         thread = threading.Thread(target=http.serve_forever, args=(0.01,))
         thread.start()
         try:
@@ -210,6 +218,9 @@ def _selected(body, request):
             value = (value or {}).get(key)
         if value != wanted:
             return False
+    labels = {f"{key}={value}" for key, value in body["metadata"].get("labels", {}).items()}
+    if not labels.issuperset(filter(None, request.query.get("labelSelector", "").split(","))):
+        return False
     return request.namespace in (None, body["metadata"].get("namespace"))
 
 

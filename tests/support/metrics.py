@@ -8,7 +8,7 @@ class Scrape:
         self.text = text
         self._samples = [s for f in text_string_to_metric_families(text) for s in f.samples]
 
-    def series(self, name, **labels):
+    def series(self, name, /, **labels):
         """The samples of fpgaplugin_<name> that have these labels."""
         return [
             sample
@@ -16,7 +16,7 @@ class Scrape:
             if sample.name == f"fpgaplugin_{name}" and labels.items() <= sample.labels.items()
         ]
 
-    def value(self, name, **labels):
+    def value(self, name, /, **labels):
         """The value of the one such series, or None if there is none."""
         found = self.series(name, **labels)
         assert len(found) <= 1, found
@@ -29,7 +29,7 @@ async def scrape(daemon):
     return Scrape(text)
 
 
-async def until_metric(daemon, name, expected, **labels):
+async def until_metric(daemon, name, expected, /, **labels):
     async def reached():
         return (await scrape(daemon)).value(name, **labels) == expected
 

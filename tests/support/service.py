@@ -8,14 +8,23 @@ from fpgaplugin.control.desk import Desk
 from fpgaplugin.kube.witness import KubeletWitness
 from fpgaplugin.node.lease import Scheduler
 from fpgaplugin.node.service import NodeService
+from fpgaplugin.workshops import workshop_for
 
 
 @asynccontextmanager
-async def service(config, serving=Scheduler.KUBELET, patience=30):
+async def service(
+    config, serving=Scheduler.KUBELET, patience=30, workshop=workshop_for, registry=None
+):
     """On entry it has read every card."""
     live = LiveConfig(Sources())
     live.set(config)
-    node = NodeService(live, serving=serving, witness=KubeletWitness.of(config))
+    node = NodeService(
+        live,
+        serving=serving,
+        witness=KubeletWitness.of(config),
+        workshop=workshop,
+        registry=registry,
+    )
     async with node.running():
         await node.cache.settle(patience)
         yield node

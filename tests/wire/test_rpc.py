@@ -7,7 +7,7 @@ import h2.events
 import h2.exceptions
 import pytest
 
-from fpgaplugin.frontends.kubelet.server import REGISTRATION
+from fpgaplugin.frontends.kubelet.registrar import REGISTRATION
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
 

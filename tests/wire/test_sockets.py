@@ -1,4 +1,5 @@
 import asyncio
+import socket
 
 import grpc
 
@@ -18,3 +19,14 @@ async def test_a_task_that_is_cancelled_while_its_server_stops_does_end(root):
             survived.append(not stopping.cancelled())
 
     assert set(survived) == {False}
+
+
+async def test_the_spare_names_of_a_killed_instance_are_removed(root):
+    with socket.socket(socket.AF_UNIX) as killed:
+        killed.bind(str(root / "ours.sock"))
+    (root / "spare.sock").hardlink_to(root / "ours.sock")
+    (root / "other.sock").touch()
+    ours = PluginSocket(root / "ours.sock")
+    await ours.serve(grpc.method_handlers_generic_handler("none", {}))
+    await ours.stop()
+    assert [path.name for path in root.glob("*.sock")] == ["other.sock"]

@@ -2,6 +2,9 @@
 #
 # A cordoned card pages nobody. Its devices give `cordoned` as their reason whatever else is wrong,
 # so only the rules on other series need an `unless`.
+#
+# A card's alert names its pods in the description. In a label they would restart the alert's delay
+# each time that one came or went.
 groups:
   - name: fpgaplugin-cards
     rules:
@@ -15,8 +18,10 @@ groups:
         annotations:
           summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} has failed: {{ $labels.reason }}"
           description: >-
-            Run `fpgaplugin doctor` in that node's plugin pod for the cure, and
-            `fpgaplugin drain {{ $labels.card }}` before you work on the card.
+            Run `kubectl fpga doctor` for the cure, and
+            `kubectl fpga drain {{ $labels.instance }}/{{ $labels.card }}` before you work on the card.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       - alert: FpgaFirewallTripped
         expr: fpgaplugin_device_healthy{reason="firewall"} == 0
@@ -26,8 +31,10 @@ groups:
           summary: "The firewall of FPGA {{ $labels.card }} on {{ $labels.instance }} has tripped"
           description: >-
             A design hung the card's bus, and XRT's own reset has not cleared that. Run
-            `fpgaplugin drain {{ $labels.card }}`, then reboot the node, then
-            `fpgaplugin uncordon {{ $labels.card }}`.
+            `kubectl fpga drain {{ $labels.instance }}/{{ $labels.card }}`, then reboot the node, then
+            `kubectl fpga uncordon {{ $labels.instance }}/{{ $labels.card }}`.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       # Failures too short for the rules above: it counts the minutes in which one began.
       - alert: FpgaCardFlapping
@@ -45,8 +52,10 @@ groups:
         annotations:
           summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} keeps failing and recovering"
           description: >-
-            Run `fpgaplugin cordon {{ $labels.card }}` to keep new pods off it. The plugin's log has
+            Run `kubectl fpga cordon {{ $labels.instance }}/{{ $labels.card }}` to keep new pods off it. The plugin's log has
             the reason for each failure.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       - alert: FpgaCardMissing
         expr: |
@@ -59,6 +68,8 @@ groups:
           description: >-
             Look for it with `lspci` and in the kernel's log. If it was removed for good, run
             `fpgaplugin forget {{ $labels.card }}`.
+            {{- with printf "group by (holder_namespace, holder_pod) (last_over_time(fpgaplugin_device_holder{instance=%q, card=%q}[1h]))" $labels.instance $labels.card | query }}
+            Pods that had it in the last hour:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       # Each of these is a normal step of a hot-plug or a reset, until it lasts.
       - alert: FpgaCardUnusable
@@ -70,7 +81,35 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} cannot be used: {{ $labels.reason }}"
-          description: Run `fpgaplugin doctor` in that node's plugin pod for the cure.
+          description: >-
+            Run `kubectl fpga doctor` for the cure.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
+
+      - alert: FpgaCardGivenUp
+        expr: fpgaplugin_card_given_up unless on (job, instance, card) fpgaplugin_card_cordoned
+        labels: {severity: critical}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} could not be recovered"
+          description: >-
+            It was {{ $labels.story }}. Repair or replace it, then run
+            `fpgaplugin recover {{ $labels.card }}`.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
+
+      - alert: FpgaCardDirty
+        expr: |
+          group without (device, resource, reason) (
+            fpgaplugin_device_healthy{reason=~"dirty|cleaning"}
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} has not been cleaned"
+          description: >-
+            No pod gets it until it is. Run `kubectl fpga doctor` for the cause.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       - alert: FpgaStalePath
         expr: fpgaplugin_device_healthy{reason="stale-path"} == 0
@@ -81,6 +120,8 @@ groups:
           description: >-
             The cards were renumbered. Delete the pod that `fpgaplugin list` shows on
             {{ $labels.device }}. Serving with `--cdi` prevents this.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       # Some sensors have only a critical limit, by which time the card has been withdrawn.
       - alert: FpgaCardHot
@@ -94,7 +135,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} is at {{ $value }} °C"
-          description: Check the fans and the airflow. The card is withdrawn at its critical limit.
+          description: >-
+            Check the fans and the airflow. The card is withdrawn at its critical limit.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       - alert: FpgaLinkDegraded
         expr: |
@@ -109,7 +153,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The PCIe link of FPGA {{ $labels.card }} on {{ $labels.instance }} is below its maximum"
-          description: Reseat the card, or move it to a slot that is as wide and as fast as it is.
+          description: >-
+            Reseat the card, or move it to a slot that is as wide and as fast as it is.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       # Resetting a card can cause these, so they stay quiet until its maintenance has left the window.
       - alert: FpgaPcieErrors
@@ -121,7 +168,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "FPGA {{ $labels.card }} on {{ $labels.instance }} has uncorrectable PCIe errors"
-          description: Read the AER lines in the kernel's log, and reseat the card if they go on.
+          description: >-
+            Read the AER lines in the kernel's log, and reseat the card if they go on.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
       - alert: FpgaSensorsSilent
         expr: |
@@ -131,7 +181,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The sensors of FPGA {{ $labels.card }} on {{ $labels.instance }} do not answer in time"
-          description: Look in the kernel's log for trouble with the card's management controller.
+          description: >-
+            Look in the kernel's log for trouble with the card's management controller.
+            {{- with printf "group by (holder_namespace, holder_pod) (fpgaplugin_device_holder{instance=%q, card=%q})" $labels.instance $labels.card | query }}
+            Pods affected:{{ range sortByLabel "holder_pod" . }} {{ .Labels.holder_namespace }}/{{ .Labels.holder_pod }}{{ end }}{{ end }}
 
   - name: fpgaplugin-daemon
     rules:
@@ -173,7 +226,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "fpgaplugin on {{ $labels.instance }} has rejected its config file"
-          description: Fix the line that its log names. It serves the last good config, but could not restart.
+          description: Fix the line that its log names. It serves the last good config, and no change applies.
+
+      - alert: FpgaAliasUnmatched
+        expr: sum by (alias) (fpgaplugin_alias_devices) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The alias {{ $labels.alias }} names no device on any node"
+          description: Pods that ask for it stay Pending, and its cards may be on offer under names that no quota covers.
 
       - alert: FpgaStateFolderUnhealthy
         expr: fpgaplugin_state_healthy == 0

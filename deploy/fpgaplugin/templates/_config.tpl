@@ -16,7 +16,7 @@ Fails on a number anywhere in a value, given as (list path value). Helm has pars
 
 {{- define "fpgaplugin.checkConfig" -}}
 {{- /* The pod's variables and mounts decide these, so the file's word would be lost or wrong. */ -}}
-{{- $taken := concat (include "fpgaplugin.settings" . | fromYaml | keys) (list "cdi" "cdi-dir" "jtag" "state-dir" "cgroup-root" "bitstream-dir" "host-dev-root" "node-name") -}}
+{{- $taken := concat (include "fpgaplugin.settings" . | fromYaml | keys) (list "cdi" "cdi-dir" "jtag" "state-dir" "cgroup-root" "bitstream-dir" "host-root" "clean" "clean-between" "recover" "recover-after" "host-dev-root" "node-name") -}}
 {{- range $key, $value := .Values.config -}}
 {{- $setting := $key | lower | replace "_" "-" -}}
 {{- if has $setting $taken -}}

@@ -31,11 +31,42 @@ state-dir: /var/lib/fpgaplugin
 {{- if .Values.cgroupDir }}
 cgroup-root: /host/cgroup
 {{- end }}
-{{- if include "fpgaplugin.bitstreamDir" . }}
+{{- if include "fpgaplugin.store" . }}
 bitstream-dir: /bitstreams
 {{- end }}
+{{- if .Values.hostRoot }}
+host-root: /host/root
+{{- end }}
+{{- with include "fpgaplugin.clean" . }}
+clean: {{ . }}
+clean-between: {{ $.Values.cleanBetween | default "" | quote }}
+{{- end }}
+{{- if .Values.recover }}
+recover: "true"
+recover-after: {{ .Values.recoverAfter | default "" | quote }}
+{{- end }}
+{{- if eq .Values.api "dra" }}
+{{- include "fpgaplugin.draSettings" . }}
+{{- end }}
 publish: {{ include "fpgaplugin.publish" . | quote }}
+catalog-namespace: {{ include "fpgaplugin.catalogNamespace" . | quote }}
 topo-sched-endpoint: {{ .Values.publish.schedulerEndpoint | quote }}
+{{- end -}}
+
+{{- define "fpgaplugin.env" -}}
+- name: FPGAPLUGIN_NODE_NAME
+  valueFrom:
+    fieldRef:
+      fieldPath: spec.nodeName
+{{- range $setting, $value := include "fpgaplugin.settings" . | fromYaml }}
+{{- if $value }}
+- name: FPGAPLUGIN_{{ $setting | upper | replace "-" "_" }}
+  value: {{ quote $value }}
+{{- end }}
+{{- end }}
+{{- with .Values.env }}
+{{ toYaml . }}
+{{- end }}
 {{- end -}}
 
 {{/*
@@ -45,7 +76,6 @@ The kubelet's folders keep their own paths, since DRA tells the kubelet a full s
 {{- define "fpgaplugin.hostFolders" -}}
 {{- $kubelet := clean .Values.kubelet.rootDir -}}
 {{- $simulation := include "fpgaplugin.simulationDir" . -}}
-{{- $bitstreams := include "fpgaplugin.bitstreamDir" . -}}
 device-plugins:
   host: {{ .Values.kubelet.devicePluginDir | quote }}
   pod: {{ print $kubelet "/device-plugins" | quote }}
@@ -57,14 +87,17 @@ simulation:
   host: {{ quote $simulation }}
   pod: /simulation
   create: {{ not (empty .Values.simulation.cards) }}
-  readOnly: {{ not (or $bitstreams .Values.simulation.cards) }}
+  readOnly: {{ not (or (include "fpgaplugin.changesCards" .) .Values.simulation.cards) }}
 {{- else }}
 {{- /*
 Not one class's folder, which is missing until its driver loads. Not /sys whole either: older
 runtimes leave the mounts below a read-only volume writable, and the host's cgroups are one.
 */}}
+{{- $writable := list }}
+{{- if include "fpgaplugin.store" . }}{{ $writable = list "devices" }}{{ end }}
+{{- if include "fpgaplugin.upkeep" . }}{{ $writable = list "bus" "class" "devices" }}{{ end }}
 {{- range list "bus" "class" "dev" "devices" "module" }}
-sys-{{ . }}: {host: /sys/{{ . }}, pod: /host/sys/{{ . }}, readOnly: true}
+sys-{{ . }}: {host: /sys/{{ . }}, pod: /host/sys/{{ . }}, readOnly: {{ not (has . $writable) }}}
 {{- end }}
 dev: {host: /dev, pod: /host/dev, readOnly: true}
 {{- end }}
@@ -78,8 +111,11 @@ state:
 {{- with .Values.cgroupDir }}
 cgroups: {host: {{ quote . }}, pod: /host/cgroup, readOnly: true}
 {{- end }}
-{{- with $bitstreams }}
-bitstreams: {host: {{ quote . }}, pod: /bitstreams, create: true, readOnly: true}
+{{- if .Values.hostRoot }}
+{{- /* It must follow the host, or it would keep every volume that is mounted now from unmounting. */}}
+root: {host: /, pod: /host/root, readOnly: true, follows: true}
+root-dev: {host: /dev, pod: /host/root/dev, follows: true}
+root-sys: {host: /sys, pod: /host/root/sys}
 {{- end }}
 {{- if or .Values.cdi (eq .Values.api "dra") }}
 cdi: {host: {{ quote .Values.cdiDir }}, pod: /var/run/cdi, create: true}
@@ -95,8 +131,8 @@ dra-plugin:
 
 {{- define "fpgaplugin.securityContext" -}}
 readOnlyRootFilesystem: true
-{{- if and (include "fpgaplugin.bitstreamDir" .) (not (include "fpgaplugin.simulationDir" .)) }}
-{{- /* Programming opens the card's nodes, which the device cgroup denies to any lesser pod. */}}
+{{- if or .Values.hostRoot (and (include "fpgaplugin.changesCards" .) (not (include "fpgaplugin.simulationDir" .))) }}
+{{- /* To change a card is to open its nodes, which the device cgroup denies to any lesser pod. */}}
 privileged: true
 {{- else }}
 allowPrivilegeEscalation: false
@@ -116,7 +152,7 @@ seLinuxOptions:
 
 {{- define "fpgaplugin.resources" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
-{{- if include "fpgaplugin.bitstreamDir" . -}}
+{{- if or (include "fpgaplugin.store" .) .Values.hostRoot -}}
 {{- $_ := mergeOverwrite $resources (dict "limits" (dict "memory" .Values.programming.memoryLimit)) -}}
 {{- end -}}
 {{- toYaml $resources -}}

@@ -1,15 +1,27 @@
-{{- if and (eq .Values.naming "intel") (eq .Values.mode "region") (not .Values.programming.bitstreamDir) }}
+{{- range $group, $own := include "fpgaplugin.groups" . | fromJson }}
+{{- $values := mergeOverwrite (deepCopy $.Values) $own }}
+---
+{{ include "fpgaplugin.daemonSet" (dict "Group" $group "Values" $values "Release" $.Release "Chart" $.Chart "Capabilities" $.Capabilities) }}
+{{- end }}
+
+{{- define "fpgaplugin.daemonSet" -}}
+{{- $store := include "fpgaplugin.store" . -}}
+{{- if and (eq .Values.naming "intel") (eq .Values.mode "region") (not $store) (not .Values.programming.bitstreamDir) }}
 {{- fail "in region mode Intel's hook loaded each pod's function, and without it pods would start on whatever is loaded: set programming.bitstreamDir to the nodes' folder of bitstreams (Intel's is /srv/intel.com/fpga), or to none" }}
 {{- end }}
 {{- $folders := include "fpgaplugin.hostFolders" . | fromYaml -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  {{- include "fpgaplugin.metadata" . | nindent 2 }}
+  name: {{ include "fpgaplugin.daemonSetName" . }}
+  namespace: {{ include "fpgaplugin.namespace" . | quote }}
+  labels:
+    {{- include "fpgaplugin.labels" . | nindent 4 }}
 spec:
   selector:
     matchLabels:
       {{- include "fpgaplugin.selector" . | nindent 6 }}
+      {{- with include "fpgaplugin.groupLabel" . }}{{ nindent 6 . }}{{ end }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -20,6 +32,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "fpgaplugin.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+        {{- with include "fpgaplugin.groupLabel" . }}{{ nindent 8 . }}{{ end }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -29,11 +42,18 @@ spec:
       serviceAccountName: {{ if include "fpgaplugin.needsAPI" . }}{{ include "fpgaplugin.serviceAccount" . }}{{ else }}default{{ end }}
       automountServiceAccountToken: {{ not (empty (include "fpgaplugin.needsAPI" .)) }}
       enableServiceLinks: false # a Service named fpgaplugin would set FPGAPLUGIN_* variables
+      {{- if and (include "fpgaplugin.upkeep" .) (not (include "fpgaplugin.simulationDir" .)) }}
+      hostPID: true # to see every process that has a card open
+      {{- end }}
       terminationGracePeriodSeconds: 15
-      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" }}
       {{- with get $.Values $key }}
       {{- dict $key . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with include "fpgaplugin.affinity" . }}
+      affinity:
+        {{- nindent 8 . }}
       {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
@@ -66,19 +86,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve]
           env:
-            - name: FPGAPLUGIN_NODE_NAME
-              valueFrom:
-                fieldRef:
-                  fieldPath: spec.nodeName
-            {{- range $setting, $value := include "fpgaplugin.settings" . | fromYaml }}
-            {{- if $value }}
-            - name: FPGAPLUGIN_{{ $setting | upper | replace "-" "_" }}
-              value: {{ quote $value }}
-            {{- end }}
-            {{- end }}
-            {{- with .Values.env }}
-            {{- toYaml . | nindent 12 }}
-            {{- end }}
+            {{- include "fpgaplugin.env" . | nindent 12 }}
           ports:
             - name: metrics
               containerPort: {{ .Values.metrics.port }}
@@ -110,9 +118,23 @@ spec:
               mountPath: {{ $folder.pod | default $folder.host | quote }}
               {{- if $folder.readOnly }}
               readOnly: true
-              {{- if semverCompare ">=1.30-0" $.Capabilities.KubeVersion.Version }}
+              {{- end }}
+              {{- if $folder.follows }}
+              mountPropagation: HostToContainer
+              {{- else if and $folder.readOnly (semverCompare ">=1.30-0" $.Capabilities.KubeVersion.Version) }}
               recursiveReadOnly: IfPossible
               {{- end }}
+            {{- end }}
+            {{- if .Values.hostRoot }}
+            - name: root-tmp
+              mountPath: /host/root/tmp
+            {{- end }}
+            {{- if $store }}
+            - name: bitstreams
+              mountPath: /bitstreams
+              readOnly: true
+              {{- if and (fromYaml $store).hostPath (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}
+              recursiveReadOnly: IfPossible
               {{- end }}
             {{- end }}
       volumes:
@@ -127,3 +149,12 @@ spec:
             path: {{ quote $folder.host }}
             type: {{ if $folder.create }}DirectoryOrCreate{{ else }}Directory{{ end }}
         {{- end }}
+        {{- if .Values.hostRoot }}
+        - name: root-tmp
+          emptyDir: {}
+        {{- end }}
+        {{- with $store }}
+        - name: bitstreams
+          {{- nindent 10 . }}
+        {{- end }}
+{{- end }}

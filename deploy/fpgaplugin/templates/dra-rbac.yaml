@@ -1,6 +1,7 @@
-{{- if eq .Values.api "dra" }}
+{{- if include "fpgaplugin.usesDra" . }}
 {{- $name := print (include "fpgaplugin.name" .) "-dra" }}
 {{- $account := include "fpgaplugin.serviceAccount" . }}
+{{- $settings := include "fpgaplugin.draSettings" . | fromYaml }}
 {{- $namespace := include "fpgaplugin.namespace" . -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -18,6 +19,20 @@ rules:
   - apiGroups: [""]
     resources: [nodes] # for its UID: the Node owns its slices, which go when it does
     verbs: [get]
+  {{- if hasKey $settings "claim-status" }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/status]
+    verbs: [patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/driver] # which Kubernetes 1.36 and later ask for too
+    resourceNames: [fpga.fpgaplugin.io]
+    verbs: ["associated-node:patch"]
+  {{- end }}
+  {{- if hasKey $settings "pod-functions" }}
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -66,6 +81,11 @@ spec:
     # Allocations name a pool and a device, so a slice in another node's pool would collide.
     - expression: request.operation == "DELETE" || variables.slice.spec.pool.name in variables.nodes
       message: fpgaplugin may publish only the pool that is named after its node
+    # Policies see a slice after the fields of closed gates have been dropped from it.
+    - expression: >-
+        request.operation == "DELETE" || variables.slice.spec.?devices.orValue([]).all(device,
+        has(device.taints) || device.?attributes[?"fault"].?string.orValue("") == "")
+      message: a faulty device must have a taint, which needs the feature gate DRADeviceTaints
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -59,7 +59,9 @@ spec:
       reason: Forbidden
 {{- end }}
 
-{{- if .Values.publish.events }}
+{{- /* Programming also runs on releases that have no such policies. */}}
+{{- $hasPolicies := semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version }}
+{{- if or .Values.publish.events (and (include "fpgaplugin.tellsPods" .) $hasPolicies) }}
 ---
 {{ include "fpgaplugin.publishPolicy" (dict "root" . "resource" "events" "operation" "CREATE") }}
   validations:

@@ -6,9 +6,10 @@ metadata:
 {{- end }}
 {{- $readable := list }}
 {{- if .Values.nodeModeAnnotation }}{{ $readable = append $readable "nodes" }}{{ end }}
-{{- /* Under DRA it is the claim that names the function. */}}
-{{- if and (include "fpgaplugin.bitstreamDir" .) (ne .Values.api "dra") }}{{ $readable = append $readable "pods" }}{{ end }}
-{{- if $readable }}
+{{- $tellsPods := include "fpgaplugin.tellsPods" . }}
+{{- /* Under DRA it is the claim that names the function, and the pods. */}}
+{{- if and (or (include "fpgaplugin.store" .) (include "fpgaplugin.clean" .)) (contains "device-plugin" (include "fpgaplugin.apis" .)) }}{{ $readable = append $readable "pods" }}{{ end }}
+{{- if or $readable $tellsPods }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -17,9 +18,16 @@ metadata:
   labels:
     {{- include "fpgaplugin.labels" . | nindent 4 }}
 rules:
+  {{- with $readable }}
   - apiGroups: [""]
-    resources: {{ toJson $readable }}
+    resources: {{ toJson . }}
     verbs: [get]
+  {{- end }}
+  {{- if $tellsPods }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -16,6 +16,8 @@ from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.hardware import Card, PciFunction, Quantity
 
 if TYPE_CHECKING:
+    from fpgaplugin.drivers.linux.host import Host
+    from fpgaplugin.drivers.operations import Upkeep
     from fpgaplugin.drivers.simulation import Simulation
 
 
@@ -49,6 +51,11 @@ class Ami(Driver):
     def unrecordable(self, function: str) -> tuple[str, ...]:
         is_ours = sysfs.link_name(f"{function}/driver") in self.kernel_drivers
         return sensors.deadly_inputs(function) if is_ours else ()
+
+    def upkeep(self, host: "Host", card: Card) -> "Upkeep":
+        from fpgaplugin.drivers.ami.upkeep import AmiUpkeep
+
+        return AmiUpkeep(host.discovery.dev_root)
 
     def simulations(self) -> "Mapping[str, Simulation]":
         from fpgaplugin.drivers.ami.simulated import V80

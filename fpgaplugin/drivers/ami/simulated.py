@@ -104,5 +104,6 @@ V80 = Simulation(
     port_names=lambda card: [card.address],
     own_faults=_OWN_FAULTS,
     whole=True,
+    programmable=False,
     listings=listings,
 )

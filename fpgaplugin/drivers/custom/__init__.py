@@ -6,6 +6,7 @@ the bus, and is not too hot by any hwmon sensor that it has.
 
 import os
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from attrs import evolve
 
@@ -16,6 +17,10 @@ from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.rules import CardRule, OneCard
 from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.hardware import Card, Fault, Port, Quantity, Reason
+
+if TYPE_CHECKING:
+    from fpgaplugin.drivers.linux.host import Host
+    from fpgaplugin.drivers.operations import Upkeep
 
 
 def _read_port(
@@ -123,3 +128,8 @@ class Custom(Driver):
                 # The functions of one card can have chips of one name.
                 several = len(card.ports) > 1
                 yield evolve(sensor, source=f"{port.name} {sensor.source}") if several else sensor
+
+    def upkeep(self, host: "Host", card: Card) -> "Upkeep":
+        from fpgaplugin.drivers.custom.upkeep import FunctionUpkeep
+
+        return FunctionUpkeep(host.discovery.dev_root)

@@ -19,7 +19,8 @@ from fpgaplugin.text import parse_id, quoted
 
 if TYPE_CHECKING:
     from fpgaplugin.drivers.images import ImageFormat
-    from fpgaplugin.drivers.operations import Programming
+    from fpgaplugin.drivers.linux.host import Host
+    from fpgaplugin.drivers.operations import Programming, Upkeep
     from fpgaplugin.drivers.simulation import Simulation
 
 _ALL_ONES = "f" * 32
@@ -103,10 +104,16 @@ class IntelDriver(Driver):
     modules: tuple[str, ...]
     port_name: re.Pattern[str]
     fme_name: re.Pattern[str]
+    #: The names of the folders that hold sensors, which newer boards keep many levels down.
+    sensor_folder = hwmon.CHIP
     #: Error registers by name, below the FME's errors/, that block while the card is programmed.
     locked_registers: Mapping[str, str]
     #: The number of the ioctl that programs a port, and the layout of its argument.
     port_pr: tuple[int, str]
+    #: The number of the ioctl that resets a port.
+    port_reset: int
+    #: The file in a port's errors/ to which its errors are written back, to clear them.
+    port_error_clearer: str
 
     @abstractmethod
     def read_interface(self, probe: Probe, fme: str) -> str | Fault:
@@ -125,7 +132,7 @@ class IntelDriver(Driver):
         return None
 
     def sensors(self, card: Card, only: Quantity | None = None) -> Iterator[Sensor]:
-        return hwmon.beneath(card.path, only)
+        return hwmon.among(card.sensor_folders, only)
 
     def rebind(self, card_id: str) -> str:
         return (
@@ -165,7 +172,9 @@ class IntelDriver(Driver):
         card_id = function.address if function else os.path.basename(folder)
         fmes = sysfs.matching(folder, self.fme_name)
         found = (_read_port(probe, p, function) for p in sysfs.matching(folder, self.port_name))
-        ports = [evolve(port, fault=self._with_cure(port.fault, card_id)) for port in found]
+        ports = [
+            evolve(p, fault=self._with_cure(p.fault, card_id)) if p.fault else p for p in found
+        ]
         region = self._read_region(probe, fmes[0], card_id) if len(fmes) == 1 else None
 
         fault = None
@@ -192,6 +201,7 @@ class IntelDriver(Driver):
             fault=fault,
             parent=sysfs.link_name(physfn) if is_virtual else None,
             driver_version=sysfs.label(version),
+            sensor_folders=tuple(sysfs.find(folder, self.sensor_folder) if fmes or ports else ()),
         )
 
     def card_of(self, function: str) -> str | None:
@@ -242,6 +252,11 @@ class IntelDriver(Driver):
         from fpgaplugin.drivers.intel.engine import FmeProgramming
 
         return FmeProgramming(self)
+
+    def upkeep(self, host: "Host", card: Card) -> "Upkeep":
+        from fpgaplugin.drivers.intel.upkeep import PortUpkeep
+
+        return PortUpkeep(host.discovery.dev_root, self, card)
 
     def image_formats(self) -> "Sequence[ImageFormat]":
         from fpgaplugin.drivers.intel.formats import FORMATS

@@ -64,6 +64,7 @@ class Dfl(IntelDriver):
     locked_registers = _LOCKED_REGISTERS
     # argsz, flags, port_id, buffer_size, buffer_address
     port_pr = 0xB680, "=IIIIQ"
+    port_reset, port_error_clearer = 0xB640, "errors"
     recordable = Recordable(
         files=recordable_files("dfl")
         | {

@@ -11,9 +11,13 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
+from fpgaplugin.drivers.images import Clocks, Platform
+from fpgaplugin.drivers.intel import user_clocks
 from fpgaplugin.drivers.intel.card import IntelDriver, interpret_id
-from fpgaplugin.drivers.linux import sysfs, vfio
-from fpgaplugin.drivers.operations import Aftermath, Engine, ProgrammingError, Rejected, in_use
+from fpgaplugin.drivers.intel.formats import platform_of
+from fpgaplugin.drivers.linux import nodes, sysfs
+from fpgaplugin.drivers.linux.host import Host
+from fpgaplugin.drivers.operations import Aftermath, Engine, OperationError, Rejected
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.hardware import Card, Fault, Port, Reason, Region
 
@@ -29,39 +33,8 @@ _OPAE_CAUSES = (
 )
 
 
-@contextmanager
-def _opened(dev_root: Path, part: Port | Region, flags: int = 0) -> Iterator[int]:
-    path = dev_root / part.nodes[0].name
-    try:
-        _check_identity(part, os.stat(path))  # first, since opening the wrong port would reset it
-        node = os.open(path, os.O_RDWR | flags)
-    except OSError as error:
-        if error.errno == errno.EBUSY:
-            raise in_use(part) from None
-        denied = "; this takes root, and in a pod privilege" * isinstance(error, PermissionError)
-        raise ProgrammingError(f"cannot open {path}: {error.strerror}{denied}") from None
-    try:
-        _check_identity(part, os.fstat(node))
-        yield node
-    finally:
-        os.close(node)
-
-
-def _check_identity(part: Port | Region, node: os.stat_result) -> None:
-    """A rescan can give a node's name to another card. The sysfs path has the PCI address in it."""
-    if isinstance(part, Port) and part.place:
-        is_its_own = vfio.group_of(part.path) == part.group
-    else:
-        number = f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}"
-        is_its_own = sysfs.read(f"{part.path}/dev") == number
-    if not is_its_own:
-        raise ProgrammingError(
-            f"the node {part.name} is not this card's, most likely because of a rescan; try again"
-        )
-
-
 @frozen
-class _DriverEngine:
+class _DriverEngine(Engine):
     dev_root: Path
     driver: IntelDriver
     region: Region
@@ -70,7 +43,7 @@ class _DriverEngine:
     def hold(self, port: Port) -> AbstractContextManager[object]:
         # The driver itself would program a port that is in use. A VFIO group's node can be open
         # only once, and opening it does nothing to its functions.
-        return _opened(self.dev_root, port, os.O_EXCL)
+        return nodes.held(self.dev_root, port)
 
     def program(self, port: Port, payload: memoryview) -> None:
         number, layout = self.driver.port_pr[0], struct.Struct(self.driver.port_pr[1])
@@ -81,11 +54,15 @@ class _DriverEngine:
         except OSError as error:
             if error.errno in (errno.EIO, errno.ETIMEDOUT):
                 raise Rejected(self._reason(request) or error.strerror) from None
-            raise ProgrammingError(
+            raise OperationError(
                 f"the driver refused to program {port.name}: {error.strerror}"
             ) from None
         if causes := _opae_causes(request):
             raise Rejected(causes)
+
+    def set_clocks(self, port: Port, clocks: Clocks) -> None:
+        # The design has begun on the old clocks, and is reset when the port is let go.
+        user_clocks.set_to(self.dev_root, port, clocks)
 
     def _reason(self, request: bytearray) -> str | None:
         return _opae_causes(request) or self.driver.programming_failure(self.region.path)
@@ -100,19 +77,27 @@ def _opae_causes(request: bytearray) -> str:
 class FmeProgramming:
     driver: IntelDriver
 
+    def obstacle(self, card: Card) -> str | None:
+        if card.region is None or card.region.fixed:
+            return "it has no management engine, or its shell has no partial reconfiguration"
+        return None
+
     @contextmanager
-    def open(self, dev_root: Path, card: Card, region: Region) -> Iterator[Engine]:
-        with _opened(dev_root, region) as node:
+    def open(self, host: Host, card: Card) -> Iterator[Engine]:
+        assert card.region
+        dev_root, region = host.discovery.dev_root, card.region
+        with nodes.opened(dev_root, region) as node:
             # Not O_EXCL, which would shut out monitoring tools. A process that is killed keeps the
             # lock until its ioctl has ended, so its successor never looks too early.
             fcntl.flock(node, fcntl.LOCK_EX)
             yield _DriverEngine(dev_root, self.driver, region, node)
 
-    def read_interface(self, discovery: Discovery, region: Region) -> str:
-        interface = self.driver.read_interface(Probe(discovery), region.path)
+    def read_platform(self, discovery: Discovery, card: Card) -> Platform:
+        assert card.region
+        interface = self.driver.read_interface(Probe(discovery), card.region.path)
         if isinstance(interface, Fault):
-            raise ProgrammingError(f"{region.name} cannot be used: {interface.detail}")
-        return interface
+            raise OperationError(f"{card.region.name} cannot be used: {interface.detail}")
+        return platform_of(interface)
 
     def _opaque_fault(self, port: str, fme: str) -> Fault | None:
         if not os.path.lexists(f"{port}/id"):
@@ -129,13 +114,13 @@ class FmeProgramming:
         if not isinstance(loaded, Fault):
             return evolve(port, function_id=loaded if int(loaded, 16) else None, fault=None)
         if loaded.reason is not Reason.PROGRAMMING:
-            raise ProgrammingError(f"{port.name} cannot be used: {loaded.detail}")
+            raise OperationError(f"{port.name} cannot be used: {loaded.detail}")
         if failure := card.region and self.driver.programming_failure(card.region.path):
-            raise ProgrammingError(
+            raise OperationError(
                 f"{port.name} is stuck since the card rejected an image ({failure}); "
                 f"drain {card.id} and bind its PCI driver again"
             )
-        raise ProgrammingError(f"{port.name} is being programmed, or is stuck after a failure")
+        raise OperationError(f"{port.name} is being programmed, or is stuck after a failure")
 
     def aftermath(self, port: str, region: str) -> Aftermath | None:
         if not self.driver.port_name.fullmatch(os.path.basename(port)):

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from attrs import evolve
 
-from fpgaplugin.drivers.images import SIZE_LIMIT, TOO_LARGE, Header, ImageFormat
+from fpgaplugin.drivers.images import SIZE_LIMIT, TOO_LARGE, Clocks, Header, ImageFormat, Platform
 from fpgaplugin.drivers.intel import elf
 from fpgaplugin.text import parse_id, printable
 
@@ -22,7 +22,12 @@ NAME_LIMIT = 128
 
 _CHUNK = 2**16
 _AOCX_HASH = re.compile(r"[0-9a-f]{8,64}")
+_MEGAHERTZ = re.compile(r"\s*([0-9]{1,12})(\.[0-9]*)?\s*")
 _GZIP_MEMBER_LIMIT = 4096
+
+
+def platform_of(interface_id: str) -> Platform:
+    return Platform(family="Intel", interfaces=frozenset({interface_id}))
 
 
 def _id(holder: dict[str, Any], key: str) -> str:
@@ -32,6 +37,18 @@ def _id(holder: dict[str, Any], key: str) -> str:
     if digits is None or digits in ("0" * 32, "f" * 32):
         raise ValueError(f"its metadata has no valid {key}")
     return digits
+
+
+def _megahertz(value: object) -> int:
+    """A number, quoted or not, less its fraction. "auto" asks for nothing, as for ``fpgaconf``."""
+    found = _MEGAHERTZ.fullmatch(str(value)) if isinstance(value, int | float | str) else None
+    return int(found[1]) if found else 0
+
+
+def _clocks(image: dict[str, Any]) -> Clocks | None:
+    high, low = (_megahertz(image.get(f"clock-frequency-{clock}")) for clock in ("high", "low"))
+    # A design that names only one was built for a high clock of twice the low one.
+    return Clocks(high or 2 * low, low or high // 2) if high or low else None
 
 
 def _parse_metadata(text: bytes) -> Header:
@@ -44,9 +61,10 @@ def _parse_metadata(text: bytes) -> Header:
             name = cluster.get("name")
             return Header(
                 format="gbs",
-                interface_id=_id(image, "interface-uuid"),
+                platform=platform_of(_id(image, "interface-uuid")),
                 function_id=_id(cluster, "accelerator-type-uuid"),
                 name=printable(name.strip()[:NAME_LIMIT]) or None if type(name) is str else None,
+                clocks=_clocks(image),
             )
     raise ValueError("its metadata does not describe exactly one function")
 

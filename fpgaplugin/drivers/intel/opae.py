@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fpgaplugin.drivers.driver import Recordable
 from fpgaplugin.drivers.intel.card import IntelDriver, interpret_id, recordable_files
-from fpgaplugin.drivers.linux import sysfs
+from fpgaplugin.drivers.linux import hwmon, sysfs
 from fpgaplugin.drivers.probe import Probe
 from fpgaplugin.drivers.sensors import Sensor
 from fpgaplugin.hardware import Card, Fault, Quantity
@@ -46,9 +46,9 @@ def _fme_sensors(fme: str) -> Iterator[Sensor]:
     yield Sensor(Quantity.POWER, "power_mgmt", "consumed", path, base=16, limits=limits)
 
 
-def _bmc_sensors(fme: str) -> Iterator[Sensor]:
+def _bmc_sensors(folders: Iterable[str]) -> Iterator[Sensor]:
     """The sensors that this driver keeps outside hwmon."""
-    for path in sysfs.descend(fme):
+    for path in folders:
         folder = os.path.basename(path)
         kind = sysfs.label(f"{path}/type") if _BMC_SENSOR.fullmatch(folder) else None
         if quantity := _BMC_QUANTITIES.get((kind or "").lower()):
@@ -66,11 +66,13 @@ class Opae(IntelDriver):
     subsystems = frozenset({"fpga"})
     port_name = re.compile(r"intel-fpga-port\.[0-9]+")
     fme_name = re.compile(r"intel-fpga-fme\.[0-9]+")
+    sensor_folder = re.compile(f"{hwmon.CHIP.pattern}|{_BMC_SENSOR.pattern}")
     part_names = (port_name.pattern, fme_name.pattern, _CARD.pattern)
     programming_nodes = (fme_name.pattern,)
     locked_registers = _LOCKED_REGISTERS
     # As DFL's, and then the status that the driver writes back.
     port_pr = 0xB580, "=IIIIQ8x"
+    port_reset, port_error_clearer = 0xB540, "clear"
     recordable = Recordable(
         files=recordable_files("intel-fpga")
         | {
@@ -90,7 +92,7 @@ class Opae(IntelDriver):
         return probe.watch(f"{fme}/pr/interface_id", lambda id_: interpret_id("interface_id", id_))
 
     def sensors(self, card: Card, only: Quantity | None = None) -> Iterator[Sensor]:
-        for find in (_fme_sensors, _bmc_sensors):
-            found = find(card.region.path) if card.region else ()
-            yield from (sensor for sensor in found if only in (None, sensor.quantity))
+        if card.region:
+            for found in (_fme_sensors(card.region.path), _bmc_sensors(card.sensor_folders)):
+                yield from (sensor for sensor in found if only in (None, sensor.quantity))
         yield from super().sensors(card, only)

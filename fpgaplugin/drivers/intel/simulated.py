@@ -129,11 +129,14 @@ def render(card: SimulatedCard) -> Tree:
     return tree
 
 
-def gbs(function: str, name: str, *, interface: str = INTERFACE, body: bytes = b"") -> bytes:
-    """A GBS file that only a simulated or emulated card will take."""
+def gbs(
+    function: str, name: str, *, interface: str = INTERFACE, body: bytes = b"", **clocks: object
+) -> bytes:
+    """A GBS file that only a simulated or emulated card will take. Clocks are high and low."""
     cluster = {"name": name, "accelerator-type-uuid": str(uuid.UUID(function))}
     image = {"interface-uuid": str(uuid.UUID(interface)), "accelerator-clusters": [cluster]}
-    metadata = json.dumps({"version": 1, "afu-image": image}).encode()
+    wishes = {f"clock-frequency-{clock}": value for clock, value in clocks.items()}
+    metadata = json.dumps({"version": 1, "afu-image": image | wishes}).encode()
     length = len(metadata).to_bytes(4, "little")
     return GBS_MAGIC + length + metadata + uuid.UUID(function).bytes + body
 

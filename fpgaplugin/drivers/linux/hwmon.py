@@ -6,7 +6,7 @@ https://docs.kernel.org/hwmon/sysfs-interface.html
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.sensors import Sensor
@@ -49,9 +49,16 @@ def of_chip(
             yield Sensor(quantity, source, name, path, scale=scale, limits=limits)
 
 
+def among(folders: Iterable[str], only: Quantity | None = None) -> Iterator[Sensor]:
+    """The sensors of those of these folders that are chips."""
+    chips, seen = (
+        (path for path in folders if CHIP.fullmatch(os.path.basename(path))),
+        Counter[str](),
+    )
+    for chip in chips:
+        yield from of_chip(chip, _numbered(sysfs.label(f"{chip}/name") or "hwmon", seen), only)
+
+
 def beneath(folder: str, only: Quantity | None = None) -> Iterator[Sensor]:
     """Every sensor of a device. Newer boards keep theirs many levels down, on the BMC."""
-    seen = Counter[str]()
-    for path in sysfs.descend(folder):
-        if CHIP.fullmatch(os.path.basename(path)):
-            yield from of_chip(path, _numbered(sysfs.label(f"{path}/name") or "hwmon", seen), only)
+    return among(sysfs.descend(folder), only)

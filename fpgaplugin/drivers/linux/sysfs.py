@@ -1,20 +1,22 @@
-"""Reading sysfs attributes.
+"""Reading and writing sysfs attributes.
 
 Paths are plain strings and files are read with ``os.read``: this runs every second for every card,
-and pathlib would cost four times as much.
+and pathlib would cost four times as much. Most attributes read as they did last time, so what
+their bytes mean is remembered.
 """
 
 import errno
 import os
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from fpgaplugin.text import printable
 
 #: An attribute's text, or the errno with which reading it failed.
 Attribute = str | int
 
-_PAGE = 4096  # the kernel never returns more
+PAGE = 4096  # the kernel never returns more
 _LABEL_LIMIT = 128
 _ERRNOS = {f"!{name}": number for number, name in errno.errorcode.items()}
 _DIGITS = re.compile(r"(\d+)")
@@ -23,7 +25,7 @@ _BOOKKEEPING = frozenset({"power", "msi_irqs", "link", "statistics", "queues"})
 PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-def read_bytes(path: str, size: int = _PAGE) -> bytes | int:
+def read_bytes(path: str, size: int = PAGE) -> bytes | int:
     try:
         fd = os.open(path, os.O_RDONLY)
         try:
@@ -34,6 +36,7 @@ def read_bytes(path: str, size: int = _PAGE) -> bytes | int:
         return error.errno or errno.EIO
 
 
+@lru_cache(maxsize=256)
 def decode(raw: bytes | int) -> Attribute:
     """Drop what copying and editing add to an attribute: NUL padding, a BOM, line ends."""
     if isinstance(raw, int):
@@ -47,6 +50,16 @@ def read(path: str) -> Attribute:
     return decode(read_bytes(path))
 
 
+def write(path: str, value: str | bytes) -> None:
+    """Unbuffered, since a buffered file repeats a failed write when it is closed."""
+    fd = os.open(path, os.O_WRONLY | os.O_TRUNC)
+    try:
+        os.write(fd, os.fsencode(value))
+    finally:
+        os.close(fd)
+
+
+@lru_cache(maxsize=256)
 def as_number(attribute: Attribute, base: int = 10) -> int | None:
     """Parse a number in ``base``; one that starts with 0x is hex in any case."""
     if isinstance(attribute, int) or len(attribute) > 40:
@@ -57,6 +70,7 @@ def as_number(attribute: Attribute, base: int = 10) -> int | None:
         return None
 
 
+@lru_cache(maxsize=256)
 def as_label(attribute: Attribute) -> str | None:
     """Return free text, such as a serial number, in a form that is safe to show."""
     if isinstance(attribute, int):
@@ -118,6 +132,11 @@ def descend(folder: str) -> Iterator[str]:
         waiting += _subfolders(path)
 
 
+def find(folder: str, name: re.Pattern[str]) -> list[str]:
+    """Those of the folders beneath a device that have such a name."""
+    return [path for path in descend(folder) if name.fullmatch(path.rpartition("/")[2])]
+
+
 def _subfolders(folder: str) -> list[str]:
     """Last first."""
     try:
@@ -125,5 +144,7 @@ def _subfolders(folder: str) -> list[str]:
             names = [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
     except OSError:
         return []
+    if not names:
+        return names
     own = (n for n in names if n not in _BOOKKEEPING and not PCI_ADDRESS.fullmatch(n))
     return [f"{folder}/{name}" for name in sorted(own, reverse=True)]

@@ -5,7 +5,7 @@ https://www.kernel.org/doc/Documentation/ABI/stable/sysfs-bus-usb
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from attrs import frozen
 
@@ -24,15 +24,22 @@ class UsbDevice:
     name: str
     #: The paths below /dev of its own node and then its serial ports, each with its sysfs folder.
     nodes: tuple[tuple[str, str], ...]
+    #: The names of those, and of the tty of its JTAG channel.
+    every_node: frozenset[str]
 
 
-def _serial_ports(device: str) -> Iterator[tuple[str, str]]:
-    interfaces = sysfs.matching(device, _INTERFACE)
-    for interface in interfaces:
-        # On a chip with several channels the first is JTAG. A JTAG tool takes it from the serial
-        # driver, so its tty goes, and its number may pass to another cable.
-        if len(interfaces) == 1 or not interface.endswith(".0"):
-            yield from ((os.path.basename(tty), tty) for tty in sysfs.matching(interface, _TTY))
+def _read(path: str, bus: int, number: int) -> UsbDevice:
+    own = f"bus/usb/{bus:03}/{number:03}"
+    interfaces = sysfs.matching(path, _INTERFACE)
+    ttys = {os.path.basename(t): t for each in interfaces for t in sysfs.matching(each, _TTY)}
+    # On a chip with several channels the first is JTAG. A JTAG tool takes it from the serial
+    # driver, so its tty goes, and its number may pass to another cable.
+    consoles = (
+        (name, tty)
+        for name, tty in ttys.items()
+        if len(interfaces) == 1 or not os.path.dirname(tty).endswith(".0")
+    )
+    return UsbDevice(os.path.basename(path), ((own, path), *consoles), frozenset({own, *ttys}))
 
 
 def with_serial(sysfs_root: str, serial: str, vendors: Collection[int] | None) -> list[UsbDevice]:
@@ -44,6 +51,5 @@ def with_serial(sysfs_root: str, serial: str, vendors: Collection[int] | None) -
         if sysfs.label(f"{path}/serial") == serial:
             bus, number = sysfs.number(f"{path}/busnum"), sysfs.number(f"{path}/devnum")
             if bus is not None and number is not None:
-                own = f"bus/usb/{bus:03}/{number:03}", path
-                found.append(UsbDevice(os.path.basename(path), (own, *_serial_ports(path))))
+                found.append(_read(path, bus, number))
     return found

@@ -16,6 +16,7 @@ from fpgaplugin.hardware import Card, Fault, Node, Port, Reason
 _DRIVER = re.compile(r"(.+[-_])?vfio[-_]pci")
 _GROUP = "iommu-"
 _UNPROTECTED = "vfio/noiommu-"
+_GROUP_NODE = re.compile(r"vfio/(?:noiommu-)?(\d+)")
 _DEVICE = re.compile(r"vfio\d+")
 # The kernel lets a group be used while these drivers have other members of it.
 _HARMLESS_DRIVERS = (None, "pci-stub", "pcieport")
@@ -46,6 +47,12 @@ def _foreign_member(members: list[str]) -> Fault | None:
 def group_of(function: str) -> str | None:
     number = sysfs.link_name(f"{function}/iommu_group")
     return f"{_GROUP}{number}" if number and number.isdecimal() else None
+
+
+def group_behind(node: str) -> str | None:
+    """The group that a node opens, if it is a group's."""
+    found = _GROUP_NODE.fullmatch(node)
+    return f"{_GROUP}{found[1]}" if found else None
 
 
 def _group_nodes(probe: Probe, group: str) -> list[Node]:

@@ -8,11 +8,23 @@ from fpgaplugin.drivers.driver import Driver, Obstacle, Recordable
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Discovery, Probe
 from fpgaplugin.drivers.sensors import Sensor
+from fpgaplugin.drivers.xrt import (
+    activity,
+    cures,
+    debugging,
+    functions,
+    health,
+    models,
+    occupancy,
+    sensors,
+)
 from fpgaplugin.drivers.xrt import card as reading
-from fpgaplugin.drivers.xrt import cures, debugging, functions, health, models, sensors
-from fpgaplugin.hardware import Card, Fault, Node, PciFunction, Port, Reason
+from fpgaplugin.hardware import Activity, Card, Fault, Node, PciFunction, Port, Reason
 
 if TYPE_CHECKING:
+    from fpgaplugin.drivers.images import ImageFormat
+    from fpgaplugin.drivers.linux.host import Host
+    from fpgaplugin.drivers.operations import Programming, Upkeep
     from fpgaplugin.drivers.simulation import Simulation
 
 
@@ -27,11 +39,10 @@ class Xrt(Driver):
         files={
             sysfs.PCI_ADDRESS.pattern: (
                 r"(user|mgmt)_pf|instance|ready|mfg|recovery|dev_offline|shutdown|device_bad_state"
-                r"|board_name"
+                r"|board_name|xclbinuuid|interface_uuids"
             ),
             r"hwmon\d+": r"[a-z]+\d+_(unitm|upper_(warn|critical|fatal))",
-            r"rom\.[^/]+": r"VBNV|timestamp",
-            r"rom\.m\.[^/]+": r"uuid",
+            r"rom\.[^/]+": r"VBNV|timestamp|uuid",
             r"mailbox\.[^/]+": r"recv_metrics",
             r"(xmc|hwmon_sdm)\.[^/]+": r"serial_num|xmc_fpga_temp",
             r"firewall\.[^/]+": r"status",
@@ -50,6 +61,9 @@ class Xrt(Driver):
     def readings(self, card: Card) -> Iterator[Sensor]:
         for port in card.ports:
             yield from sensors.of_chip(port.path, functions.management_of(port.path))
+
+    def activity(self, card: Card) -> Activity | None:
+        return activity.read(card)
 
     def debug_nodes(self, probe: Probe, card: Card) -> list[Node]:
         return debugging.nodes(probe, card.path)
@@ -73,9 +87,31 @@ class Xrt(Driver):
         return Obstacle(Reason.FACTORY_IMAGE, cause, cures.flash(function.address))
 
     def unrecordable(self, function: str) -> tuple[str, ...]:
-        if os.path.exists(f"{function}/mgmt_pf") and not health.may_be_in_recovery(function):
-            return (f"{function}/recovery",)
+        if os.path.exists(f"{function}/mgmt_pf"):
+            # Here, to read the interfaces can make xclmgmt load the shell's device tree.
+            names = ["interface_uuids"] + ["recovery"] * (not health.may_be_in_recovery(function))
+            return tuple(f"{function}/{name}" for name in names)
         return sensors.unrecordable(function) if os.path.exists(f"{function}/user_pf") else ()
+
+    def loaded_functions(self, card: Card) -> dict[str, str]:
+        ready = (port for port in card.ports if functions.is_ready(port.path))
+        loaded = {port.key: occupancy.xclbin_uuid(port.path) for port in ready}
+        return {key: uuid for key, uuid in loaded.items() if isinstance(uuid, str)}
+
+    def programming(self) -> "Programming":
+        from fpgaplugin.drivers.xrt.programming import XrtProgramming
+
+        return XrtProgramming()
+
+    def upkeep(self, host: "Host", card: Card) -> "Upkeep":
+        from fpgaplugin.drivers.xrt.upkeep import XrtUpkeep
+
+        return XrtUpkeep(host, card)
+
+    def image_formats(self) -> "Sequence[ImageFormat]":
+        from fpgaplugin.drivers.xrt.xclbin import FORMATS
+
+        return FORMATS
 
     def simulations(self) -> "Mapping[str, Simulation]":
         from fpgaplugin.drivers.xrt.simulated import ALVEO

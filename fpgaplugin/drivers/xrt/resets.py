@@ -38,6 +38,11 @@ def _received(function: str | None) -> dict[int, int]:
     return {} if isinstance(text, int) else {int(n): int(k) for n, k in _COUNT.findall(text)}
 
 
+def requested(management: str | None) -> int | None:
+    """How many resets xclmgmt has been asked for, if it is here and counts them."""
+    return _received(management).get(HOT_RESET)
+
+
 @frozen
 class _Counts:
     #: How often xocl has been told of xclmgmt's state since it last rebuilt its mailbox.
@@ -67,7 +72,8 @@ class _Counts:
 class Resets:
     """What has been seen of one binding's resets."""
 
-    _has_looked: bool = False
+    #: Whether the counts showed a reset at the last look. After one that failed, they still do.
+    _was_shown: bool = False
     #: From when the card was last seen away, for as long as that reset lasts.
     _away: _Counts | None = None
     _back_at: float | None = None
@@ -79,7 +85,9 @@ class Resets:
         fault = health.of_user(probe, user, management)
         after = _Counts.read(user, management)
 
-        joined_late, self._has_looked = not self._has_looked and before.show_a_reset, True
+        # No look has found the card away if the daemon has just started, or was held up.
+        joined_late = before.show_a_reset and not self._was_shown
+        self._was_shown = before.show_a_reset
         if joined_late or (fault and fault.reason in _AWAY):
             self._away, self._back_at = before, None
         if self._away is None or fault not in (None, health.CONNECTING):

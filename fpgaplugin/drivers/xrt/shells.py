@@ -29,10 +29,14 @@ class Shell:
     fault: Fault | None = None
 
 
+def has_dma(user: str) -> bool:
+    return bool(sysfs.matching(user, _DMA))
+
+
 def _lacks_second_stage(user: str, name: str) -> bool:
     """The base of a two-stage shell is ready by every flag. Loading the rest renames the shell."""
     base = _BASE.fullmatch(name)
-    return bool(base and (base["board"] in _TWO_STAGE_BOARDS or not sysfs.matching(user, _DMA)))
+    return bool(base and (base["board"] in _TWO_STAGE_BOARDS or not has_dma(user)))
 
 
 def read(user: str) -> Shell:
@@ -47,6 +51,6 @@ def read(user: str) -> Shell:
     if _lacks_second_stage(user, name):
         management = os.path.basename(functions.sibling(user) or "ADDRESS-ON-THE-HOST")
         detail = "only the base of its two-stage shell is loaded, which runs no xclbin"
-        fault = Fault(Reason.INCOMPLETE, detail, cure=cures.load_shell(management))
+        fault = Fault(Reason.INCOMPLETE, detail, cure=cures.load_shell(management), is_routine=True)
     resource = U30 if "xilinx_u30" in name else f"amd.com/{name}-{timestamp}"
     return Shell(name, timestamp, resource, fault)

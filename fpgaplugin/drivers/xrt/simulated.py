@@ -1,5 +1,7 @@
 """The files of a simulated Alveo U55C under XRT, as the real drivers make them."""
 
+from uuid import UUID
+
 from attrs import evolve
 
 from fpgaplugin.drivers.simulation import (
@@ -15,6 +17,7 @@ from fpgaplugin.drivers.simulation import (
 from fpgaplugin.drivers.xrt.resets import HOT_RESET, MGMT_STATE, USER_PROBE
 
 SHELL = "xilinx_u55c_gen3x16_xdma_base_3"
+SHELL_INTERFACE = "b7ac1abe1e3e1cb686d5a81232452676"
 
 _OWN_FAULTS = {
     "firewall": "its AXI firewall has tripped, and XRT is about to reset it (Alveo)",
@@ -89,6 +92,15 @@ def _management_driver(card: SimulatedCard, management: str, instance: int) -> T
     )
 
 
+def _xclbin(card: SimulatedCard, user: str) -> Tree:
+    loaded = "".join(f"{UUID(function)}\n" for function in card.functions if int(function, 16))
+    counts = "outstanding execs:\t0\ntotal execs:\t\t0\ncontexts:\t\t0\nclient pid:\n"
+    return {
+        f"{user}/xclbinuuid": loaded,
+        f"{user}/kdsstat": (loaded and f"xclbin:\t\t\t{loaded}") + counts,
+    }
+
+
 def _user_driver(card: SimulatedCard, user: str, render: str) -> Tree:
     """What xocl adds to the user function."""
     noticed = card.fault in ("returning", "unmanaged")
@@ -98,6 +110,8 @@ def _user_driver(card: SimulatedCard, user: str, render: str) -> Tree:
     if card.fault not in _AWAY:
         tree |= attributes(user, dev_offline=int(card.fault == "firewall"), device_bad_state=0)
         tree |= attributes(user, ready="0x0" if card.fault == "unmanaged" else "0x1")
+        tree |= attributes(user, interface_uuids=SHELL_INTERFACE) | _xclbin(card, user)
+        tree |= attributes(f"{user}/rom.u.0", uuid="")
         tree |= attributes(f"{user}/drm/{render}", uevent=f"DEVNAME=dri/{render}")
     if card.fault == "hung":
         tree[f"{user}/ready"] = Blocking()
@@ -111,6 +125,7 @@ def passage(card: SimulatedCard, fault: str | None) -> list[SimulatedCard]:
         return [evolve(card, fault=fault)]
     steps = ["resetting", "returning", "resetting"]
     steps = steps[steps.index(card.fault) + 1 :] if card.fault in steps else steps
+    card = evolve(card, functions=[UUID(int=0).hex])  # no xclbin outlasts a reset
     done = evolve(card, fault=None, resets=card.resets + 1)
     return [*(evolve(card, fault=step) for step in steps), done]
 

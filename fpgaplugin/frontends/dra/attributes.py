@@ -19,7 +19,10 @@ def loaded_function(device: Device, card: Card) -> str | None:
 
 
 def _fitted(text: str) -> str:
-    """One value over the limit would have the whole slice refused. Cut values still differ."""
+    """One value over the limit would have the whole slice refused. Cut values still differ.
+
+    The chart cuts a resource's name in the same way, to select on it.
+    """
     encoded = printable(text).encode()
     if len(encoded) <= _VALUE_LIMIT:
         return encoded.decode()
@@ -46,6 +49,8 @@ def describe(device: Device, card: Card, policy: Policy) -> Object:
         "shell": device.shell,
         "function": loaded_function(device, card),
         "alias": device.resource if aliased else None,
+        "resource": device.resource,
+        "fault": device.fault.reason.value if device.fault else None,
     }
     attributes: Object = {name: {"string": _fitted(text or "")} for name, text in texts.items()}
     # These are left out where unknown, or a constraint would take two unknown places for one.
@@ -54,5 +59,5 @@ def describe(device: Device, card: Card, policy: Policy) -> Object:
     if pci and pci.ancestors:
         attributes[f"{_STANDARD}/pcieRoot"] = {"string": _fitted(pci.ancestors[0])}
     if pci and pci.numa_node is not None:
-        attributes["numaNode"] = {"int": pci.numa_node}
+        attributes["numaNode"] = attributes[f"{_STANDARD}/numaNode"] = {"int": pci.numa_node}
     return {"name": claimed_name(device.key), "attributes": attributes}

@@ -2,14 +2,15 @@
 
 from difflib import get_close_matches
 
-from attrs import frozen
+from attrs import field, frozen
 
+from fpgaplugin.cache import Reason
 from fpgaplugin.cache.naming import CLAIMED
-from fpgaplugin.kube.kinds import Kind, Object
+from fpgaplugin.frontends.dra.taints import tolerated
+from fpgaplugin.kube.kinds import Object
 from fpgaplugin.node.grant import AllocationError
+from fpgaplugin.tenant import PodName
 from fpgaplugin.text import quoted
-
-CLAIM = Kind("ResourceClaim", "resourceclaims", namespaced=True, group="resource.k8s.io")
 
 # Customary in a driver's parameters, and optional here.
 _HEADER = {"apiVersion": f"{CLAIMED}/v1", "kind": "FpgaConfig"}
@@ -29,6 +30,10 @@ class Assignment:
     function: str | None = None
     #: What that came to, once it was loaded.
     function_id: str | None = None
+    #: The faults whose taint its request tolerates. They are not recorded.
+    tolerates: frozenset[Reason] = field(default=frozenset(), eq=False)
+    #: It was cordoned or had failed, and was handed over as it was.
+    repair: bool = False
 
 
 def _function(config: Object) -> str | None:
@@ -61,8 +66,25 @@ def is_allocated(claim: Object) -> bool:
     return bool(claim.get("status", {}).get("allocation"))
 
 
-def reserved_for(claim: Object) -> frozenset[str]:
-    return frozenset(user["uid"] for user in claim.get("status", {}).get("reservedFor", ()))
+def is_for_extended_resources(claim: Object) -> bool:
+    return "resource.kubernetes.io/extended-resource-claim" in (
+        claim["metadata"].get("annotations") or {}
+    )
+
+
+def reserved_for(claim: Object, namespace: str) -> frozenset[PodName]:
+    users = claim.get("status", {}).get("reservedFor", ())
+    return frozenset(PodName(namespace, user.get("name", ""), user["uid"]) for user in users)
+
+
+def _tolerations(claim: Object) -> dict[str, list[Object]]:
+    """By request. They come from the spec, since 1.34 does not copy them into the allocation."""
+    found = {}
+    for request in claim.get("spec", {}).get("devices", {}).get("requests", ()):
+        found[request["name"]] = request.get("exactly", {}).get("tolerations", [])
+        for choice in request.get("firstAvailable", ()):
+            found[f"{request['name']}/{choice['name']}"] = choice.get("tolerations", [])
+    return found
 
 
 def assignments(claim: Object, node: str) -> list[Assignment]:
@@ -74,7 +96,7 @@ def assignments(claim: Object, node: str) -> list[Assignment]:
     # The last one wins, and a claim's own come after its class's.
     ours.sort(key=lambda config: config.get("source") != "FromClass")
     settings = [(config.get("requests"), _function(config)) for config in ours]
-    found = []
+    tolerations, found = _tolerations(claim), []
     for result in allocation.get("results", ()):
         if result["driver"] != CLAIMED:
             continue
@@ -93,6 +115,12 @@ def assignments(claim: Object, node: str) -> list[Assignment]:
         admin = bool(result.get("adminAccess"))
         function = functions[-1] if functions and not admin else None
         found.append(
-            Assignment(request=request, device=result["device"], admin=admin, function=function)
+            Assignment(
+                request=request,
+                device=result["device"],
+                admin=admin,
+                function=function,
+                tolerates=tolerated(tolerations.get(result["request"], ())),
+            )
         )
     return found

@@ -1,6 +1,7 @@
-"""Keeps one gRPC service on one socket, whatever happens to the socket or its folder."""
+"""Keeps gRPC services on one socket, whatever happens to the socket or its folder."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import grpc
@@ -16,11 +17,19 @@ _RETRY_INTERVAL = 1.0
 
 class Endpoint:
     """It takes the socket from an instance that has it at the start, but never takes it back from
-    one that is alive, or the two would fight."""
+    one that is alive, or the two would fight.
 
-    def __init__(self, path: Path, handler: grpc.GenericRpcHandler) -> None:
+    ``hang_up`` ends the streams of a server that is about to stop.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *handlers: grpc.GenericRpcHandler,
+        hang_up: Callable[[], None] = lambda: None,
+    ) -> None:
         self._socket = PluginSocket(path)
-        self._handler = handler
+        self._handlers, self._hang_up = handlers, hang_up
         self._wake = Nudge()
         self._problem: str | None = None
         self.serving = Latest(False)
@@ -51,7 +60,7 @@ class Endpoint:
         await self._stop()
         try:
             self._socket.path.parent.mkdir(parents=True, exist_ok=True)
-            await self._socket.serve(self._handler)
+            await self._socket.serve(*self._handlers)
         except OSError as error:
             problem = f"cannot serve on {self._socket.path}: {error.strerror or error}"
             if problem != self._problem:
@@ -63,4 +72,5 @@ class Endpoint:
 
     async def _stop(self) -> None:
         self.serving.set(False)
+        self._hang_up()
         await self._socket.stop()

@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from fpgaplugin.bitstreams import ProgrammingError
 from fpgaplugin.cache import Card, Device
 from fpgaplugin.cache.naming import claimed_name
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.frontends.dra.attributes import loaded_function
 from fpgaplugin.node.grant import AllocationError
 from fpgaplugin.node.service import NodeService
@@ -20,9 +20,10 @@ async def load_function(
         return function and _already_loaded(device, card, function)
     try:
         await prepare()
-    except ProgrammingError as error:
+    except OperationError as error:
         raise AllocationError(str(error)) from None
-    if function is None:
+    # The holder of a whole card may load another design or reset it, and must still restart.
+    if function is None or card.whole:
         return None
     # The claim's spec is made from the cache, and leaves out a device that has another function.
     await node.cache.reread([card.id])

@@ -19,6 +19,7 @@ from fpgaplugin.frontends.dra.claims import Assignment
 from fpgaplugin.node.evidence import Prepared
 from fpgaplugin.node.lease import Name
 from fpgaplugin.state.records import Record, Records, StateError, text, texts
+from fpgaplugin.tenant import PodName, Tenant
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,8 @@ class PreparedClaim:
     assignments: tuple[Assignment, ...]
     #: The kernel's ID of the boot in which it was last prepared. No function outlasts a boot.
     boot: str
-    #: The UIDs of the pods that it was reserved for. Its lease keeps them, and its record does not.
-    pods: frozenset[str] = field(default=frozenset(), eq=False)
+    #: Those that it was reserved for. Its lease keeps their UIDs, and its record does not.
+    pods: frozenset[PodName] = field(default=frozenset(), eq=False)
 
     @property
     def exclusive(self) -> list[str]:
@@ -47,10 +48,25 @@ class PreparedClaim:
             return tuple(Name(CLAIMED, each.device, str(self)) for each in some)
 
         exclusive, watched = names(admin=False), names(admin=True)
-        return Prepared(uid=self.uid, exclusive=exclusive, watched=watched, pods=self.pods)
+        pods = frozenset(pod.uid for pod in self.pods)
+        return Prepared(uid=self.uid, exclusive=exclusive, watched=watched, pods=pods)
+
+    def as_tenant(self, *, has_begun: bool, is_new: bool) -> Tenant:
+        return Tenant(
+            uid=self.uid,
+            namespace=self.namespace,
+            name=self.name,
+            has_begun=has_begun,
+            is_new=is_new,
+            pods=tuple(sorted(self.pods)),
+        )
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+
+def _access(assignment: Assignment) -> str:
+    return "admin" if assignment.admin else "repair" if assignment.repair else "exclusive"
 
 
 def _encode(claim: PreparedClaim) -> Record:
@@ -61,7 +77,7 @@ def _encode(claim: PreparedClaim) -> Record:
         "boot": claim.boot,
         "requests": [each.request for each in claim.assignments],
         "devices": [each.device for each in claim.assignments],
-        "access": ["admin" if each.admin else "exclusive" for each in claim.assignments],
+        "access": [_access(each) for each in claim.assignments],
         "functions": [each.function or "" for each in claim.assignments],
         "function_ids": [each.function_id or "" for each in claim.assignments],
     }
@@ -81,6 +97,7 @@ def _decode(uid: str, record: Record) -> PreparedClaim:
             request=request,
             device=device,
             admin=access == "admin",
+            repair=access == "repair",
             function=function or None,
             function_id=function_id or None,
         )

@@ -17,22 +17,22 @@ from attrs import evolve
 from fpgaplugin.boot import this_boot
 from fpgaplugin.cache import Device
 from fpgaplugin.cache.naming import CLAIMED, claimed_name
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.frontends.dra.attributes import loaded_function
 from fpgaplugin.frontends.dra.claims import (
-    CLAIM,
     Assignment,
     assignments,
     is_allocated,
+    is_for_extended_resources,
     reserved_for,
 )
 from fpgaplugin.frontends.dra.functions import load_function
-from fpgaplugin.frontends.dra.prepared import (
-    PreparedClaim,
-    PreparedClaims,
-)
+from fpgaplugin.frontends.dra.prepared import PreparedClaim, PreparedClaims
+from fpgaplugin.frontends.dra.repair import may_repair, to_acquire, with_repairs
 from fpgaplugin.frontends.dra.specs import ClaimSpec, devices_by_name, grant_for
 from fpgaplugin.kube.answers import reading
 from fpgaplugin.kube.api import TIMEOUT, ApiClient, ApiError
+from fpgaplugin.kube.kinds import CLAIM
 from fpgaplugin.node.evidence import Unprepared
 from fpgaplugin.node.grant import AllocationError, Grant
 from fpgaplugin.node.lease import Lease
@@ -77,7 +77,11 @@ class Preparer:
                 return await self._make_ready(claim)
             # A device plugin's pods, from before a change of API, are known only to the kubelet.
             await self._node.tenancy.hearing.hear_out(timeout=5)
-            devices = [self._on_offer(each.device) for each in claim.assignments]
+            claim = with_repairs(self._node, claim)
+            devices = [
+                to_acquire(self._node, claim, each, self._on_offer(each.device))
+                for each in claim.assignments
+            ]
             self._node.acquire_for_claim(claim.as_evidence(), devices)
             return await self._make_ready(claim)
 
@@ -87,6 +91,8 @@ class Preparer:
         async with self._locks.setdefault(claim.uid, asyncio.Lock()):
             if claim.uid not in (*self._store.by_uid, *self._just_unprepared):
                 self._node.observe(claim.as_evidence())
+                if may_repair(self._node, claim):
+                    claim = with_repairs(self._node, claim)
                 await self._make_ready(claim, running=True)
 
     async def unprepare(self, uid: str) -> None:
@@ -123,10 +129,10 @@ class Preparer:
         node_name = self._node.config.value.node_name or ""
         with reading(CLAIM):
             uid, ours = found["metadata"]["uid"], assignments(found, node_name)
-            pods = reserved_for(found)
+            pods, extended = reserved_for(found, namespace), is_for_extended_resources(found)
         if not ours:
             raise AllocationError(f"it has no device of {CLAIMED}")
-        return PreparedClaim(
+        claim = PreparedClaim(
             uid=uid,
             namespace=namespace,
             name=name,
@@ -135,6 +141,13 @@ class Preparer:
             boot=this_boot(),
             pods=pods,
         )
+        if not (extended and self._node.config.value.pod_functions):
+            return claim
+        if known := self._store.by_uid.get(uid):  # an annotation can change under a running pod
+            return evolve(known, pods=pods)
+        from fpgaplugin.frontends.dra.extended import as_its_pod_asks
+
+        return await as_its_pod_asks(claim, self._api, self._cache.snapshot.inventory)
 
     def _on_offer(self, name: str) -> Device:
         for device in self._node.snapshot().offer.devices():
@@ -152,6 +165,7 @@ class Preparer:
     async def _make_ready(self, claim: PreparedClaim, *, running: bool = False) -> PreparedClaim:
         """For a claim that has its lease. With ``running`` pods, nothing is programmed."""
         try:
+            await self._hand_over(claim, running)
             loaded = await all_of(self._loaded(claim, each, running) for each in claim.assignments)
             claim = evolve(claim, assignments=tuple(loaded), boot=this_boot())
             for each in claim.assignments:
@@ -167,16 +181,28 @@ class Preparer:
         log.info("prepared the claim %s: %s", claim, ", ".join(devices))
         return claim
 
+    async def _hand_over(self, claim: PreparedClaim, running: bool) -> None:
+        leases = [x for x in self._node.tenancy.leases if x.claim_uid == claim.uid]
+        own = [lease for lease in leases if not (lease.watching or lease.superseded)]
+        broken = {each.device for each in claim.assignments if each.repair}
+        repairs = [lease for lease in own if lease.name and lease.name.device_id in broken]
+        others = [lease for lease in own if lease not in repairs]
+        try:
+            await self._node.hand_over(others, sorted(claim.pods), as_it_is=running)
+            await self._node.hand_over(repairs, as_it_is=True)
+        except OperationError as error:
+            raise AllocationError(str(error)) from None
+
     async def _loaded(
         self, claim: PreparedClaim, assignment: Assignment, running: bool
     ) -> Assignment:
-        if assignment.admin:
+        if assignment.admin or assignment.repair:
             return assignment
         (device,) = self._grant(claim, [evolve(assignment, function_id=None)]).devices
         card = self._cache.snapshot.inventory[device.card]
         # Its pods may be running, and the store may have another image under that name by now.
         if self._store.by_uid.get(claim.uid) == claim and claim.boot == this_boot():
-            hidden = assignment.function and any(port.opaque for port in card.ports)
+            hidden = assignment.function and (card.whole or any(p.opaque for p in card.ports))
             loaded = loaded_function(device, card)
             if hidden or (loaded and loaded == assignment.function_id):
                 return assignment
@@ -189,11 +215,13 @@ class Preparer:
         async def never() -> None:
             raise AllocationError(f"{device.id} lacks its function, and a running pod has it")
 
+        # A claim can outlive its pod, and keeps its UID for the next.
+        is_new = not running and claim.uid not in self._store.by_uid
         prepare = partial(
             self._node.prepare,
             device.ports,
             assignment.function,
-            namespace=claim.namespace,
+            claim.as_tenant(has_begun=running, is_new=is_new),
             is_own=is_own,
             confirm=never if running else None,
         )
@@ -202,4 +230,4 @@ class Preparer:
 
 
 def _asked(claim: PreparedClaim) -> list[Assignment]:
-    return [evolve(assignment, function_id=None) for assignment in claim.assignments]
+    return [evolve(each, function_id=None, repair=False) for each in claim.assignments]

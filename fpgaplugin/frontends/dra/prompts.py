@@ -11,7 +11,7 @@ from pathlib import Path
 
 import grpc
 
-from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, spare_socket_name
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.wire import device_plugin_pb2 as api
 from fpgaplugin.wire import rpc
@@ -48,7 +48,7 @@ async def _send_empty_list(folder: Path) -> None:
         sent.set()
 
     services = api.DESCRIPTOR.services_by_name
-    socket = PluginSocket(folder / socket_name(folder, RESOURCE))
+    socket = PluginSocket(folder / spare_socket_name())
     us = api.Introduction(version="v1beta1", socket_name=socket.path.name, resource=RESOURCE)
     try:
         await socket.serve(

@@ -1,4 +1,4 @@
-"""The two gRPC services that the kubelet calls."""
+"""The gRPC services by which the kubelet finds the driver, and has claims prepared."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from fpgaplugin.cache.naming import CLAIMED
+from fpgaplugin.frontends.dra import health
 from fpgaplugin.frontends.dra.counters import Counters
 from fpgaplugin.frontends.dra.prepared import PreparedClaim
 from fpgaplugin.frontends.dra.preparer import Preparer
@@ -45,9 +46,8 @@ class Registration:
 
     async def _identify(self, request: registry.Question, _: rpc.Context) -> registry.Identity:
         socket = str(self._socket.absolute())
-        return registry.Identity(
-            kind="DRAPlugin", name=CLAIMED, socket=socket, services=["v1.DRAPlugin"]
-        )
+        services = ["v1.DRAPlugin", *(service.full_name for service in health.SERVICES)]
+        return registry.Identity(kind="DRAPlugin", name=CLAIMED, socket=socket, services=services)
 
     async def _hear(self, verdict: registry.Verdict, _: rpc.Context) -> registry.Receipt:
         self.registered = verdict.accepted
@@ -64,9 +64,19 @@ class Registration:
 
 
 class Service:
-    """The claims of a call are handled side by side, and each has its own outcome."""
+    """The claims of a call are handled side by side, and each has its own outcome.
 
-    def __init__(self, preparer: Preparer, node: str, counters: Counters) -> None:
+    ``ended`` is told each claim's namespace, name and UID, and why it was not prepared, if so.
+    """
+
+    def __init__(
+        self,
+        preparer: Preparer,
+        node: str,
+        counters: Counters,
+        ended: Callable[[str, str, str, str | None], None],
+    ) -> None:
+        self._ended = ended
         self._preparer = preparer
         self._node = node
         self._counters = counters
@@ -90,20 +100,25 @@ class Service:
             devices = [*self._devices(prepared)]
         except Exception as error:
             self._counters.prepares.labels("failure").inc()
-            return api.Preparation(error=_explain("prepare", claim, error))
-        self._counters.prepares.labels("success").inc()
-        return api.Preparation(devices=devices)
+            outcome = api.Preparation(error=_explain("prepare", claim, error))
+        else:
+            self._counters.prepares.labels("success").inc()
+            outcome = api.Preparation(devices=devices)
+        self._ended(claim.namespace, claim.name, claim.uid, outcome.error or None)
+        return outcome
 
     def _devices(self, prepared: PreparedClaim) -> Iterator[api.Preparation.Device]:
+        """No CDI name comes twice. An entry's first is its ID in the pod's status, and the API
+        server refuses every update of a status in which an ID repeats."""
         for request, assignments in by_request(prepared).items():
-            # The kubelet takes them as they come, so the later variables win.
-            for assignment in assignments[:1] if request == WHOLE_CLAIM else assignments:
-                nodes = self._preparer.cdi_devices(prepared, assignment)
+            whole = request == WHOLE_CLAIM
+            for assignment in assignments[-1:] if whole else assignments:
+                names = [] if whole else self._preparer.cdi_devices(prepared, assignment)
+                # The kubelet takes them as they come, so the later variables win.
+                if assignment is assignments[-1]:
+                    names.append(cdi_name(prepared, request))
                 yield api.Preparation.Device(
-                    requests=[request],
-                    pool=self._node,
-                    name=assignment.device,
-                    cdi_devices=[*nodes, cdi_name(prepared, request)],
+                    requests=[request], pool=self._node, name=assignment.device, cdi_devices=names
                 )
 
     async def _unprepare(self, request: api.Claims, _: rpc.Context) -> api.Releases:
@@ -118,6 +133,7 @@ class Service:
             self._counters.unprepares.labels("failure").inc()
             return api.Release(error=_explain("unprepare", claim, error))
         self._counters.unprepares.labels("success").inc()
+        self._ended(claim.namespace, claim.name, claim.uid, None)
         return api.Release()
 
 

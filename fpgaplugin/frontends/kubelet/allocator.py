@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -33,8 +34,11 @@ class Allocator:
         offered = self.node.cache.snapshot.offer.resources.get(resource)
         devices = offered.devices if offered else {}
         required = list(dict.fromkeys(question.required))
+        free = [d for id_ in set(question.available) if (d := devices.get(id_)) and d.healthy]
+        if self.node.lifecycle and question.size == 1:  # more are better close than clean
+            free = [*filter(self.node.lifecycle.is_clean, free)] or free
         chosen = closest(
-            [d for id_ in set(question.available) if (d := devices.get(id_)) and d.healthy],
+            free,
             [devices[id_] for id_ in required if id_ in devices],
             question.size - sum(id_ not in devices for id_ in required),
             self.node.config.value.links,
@@ -59,7 +63,9 @@ class Allocator:
         host = self.node.config.value.host_dev_root
         nodes = [
             api.Grants.Node(
-                container_path=container_path(node), host_path=str(host / node), permissions="rw"
+                container_path=container_path(node),
+                host_path=os.path.join(host, node),
+                permissions="rw",
             )
             for node in grant.nodes
         ]

@@ -1,6 +1,7 @@
-"""Runs a plugin server for each resource that the cache offers."""
+"""Runs a plugin server for each resource that the cache offers, or that a pod still has."""
 
 import os
+import time
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry
@@ -9,9 +10,11 @@ from fpgaplugin.cache import Offer, Resource, compare
 from fpgaplugin.folderwatch import FolderWatch
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
+from fpgaplugin.frontends.kubelet.registrar import Registrar
 from fpgaplugin.frontends.kubelet.server import PluginServer
 from fpgaplugin.frontends.kubelet.service import Listing, encode
 from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET
+from fpgaplugin.node.lease import Scheduler
 from fpgaplugin.tasks import Background, Nudge, background
 from fpgaplugin.wire.sockets import fingerprint
 
@@ -25,7 +28,9 @@ class Manager:
         self._folder = folder
         self._allocator = allocator
         self._counters = Counters(registry)
+        self._registrar = Registrar(folder, allocator.options)
         self._servers: dict[str, PluginServer] = {}
+        self._ever_served: set[str] = set()
         self._kubelet = fingerprint(folder / KUBELET_SOCKET)
         self._following = False
         self._folder_changed = Nudge()
@@ -40,9 +45,7 @@ class Manager:
 
     async def run(self) -> None:
         async with background() as tasks:
-            tasks.start("plugin folder watch", FolderWatch(self._folder, self._entry_changed).run())
-            tasks.start("mount check", self._check_mount())
-            tasks.start("checkpoint prompts", self._prompt_checkpoints())
+            self._start(tasks)
             offer = Offer()
             async for snapshot in self._allocator.node.snapshots():
                 diff, offer = compare(offer, snapshot.offer), snapshot.offer
@@ -51,13 +54,52 @@ class Manager:
                     self._update(tasks, resource.name, current, snapshot.caused_at)
                 self._following = True
 
+    async def see_pods_out(self) -> None:
+        """In place of :meth:`run`, under DRA: offer nothing, and let earlier pods restart."""
+        async with background() as tasks:
+            if self._leased():  # they are stored ones, and no more can begin
+                self._start(tasks)
+                async for _ in self._allocator.node.tenancy.holds.follow():
+                    if not self._leased():
+                        return
+
+    def _start(self, tasks: Background) -> None:
+        tasks.start("plugin folder watch", FolderWatch(self._folder, self._entry_changed).run())
+        tasks.start("mount check", self._check_mount())
+        tasks.start("checkpoint prompts", self._prompt_checkpoints())
+        tasks.start("leased resources", self._follow_leases(tasks))
+
+    def _leased(self) -> set[str]:
+        """Never another plugin's resources, since our empty list would replace that plugin's."""
+        return {
+            lease.name.resource
+            for lease in self._allocator.node.tenancy.enforced()
+            if lease.name and lease.ports and lease.scheduler is Scheduler.KUBELET
+            if lease.granted or lease.name.resource in self._ever_served
+        }
+
+    async def _follow_leases(self, tasks: Background) -> None:
+        async for _ in self._allocator.node.tenancy.holds.follow():
+            for name in self._leased() - self._servers.keys():
+                self._update(tasks, name, None, time.monotonic())
+            for server in self._servers.values():
+                server.check_leases()
+
     def _update(self, tasks: Background, name: str, now: Resource | None, caused_at: float) -> None:
         listing = Listing(encode(now), caused_at)
         if name in self._servers:
             self._servers[name].update(listing)
         else:
-            server = PluginServer(name, listing, self._folder, self._allocator, self._counters)
+            server = PluginServer(
+                name,
+                listing,
+                self._registrar,
+                self._allocator,
+                self._counters,
+                lambda: name in self._leased(),
+            )
             self._servers[name] = server
+            self._ever_served.add(name)
             tasks.start(f"server for {name}", self._serve(name))
 
     async def _prompt_checkpoints(self) -> None:

@@ -5,29 +5,26 @@
   redials, and when an older instance leaves it hangs up on the newer one.
 - Take the socket from an instance that has it when we start, but never take it back from one that
   is alive, or the two would fight.
+- Stay, with an empty list, while a pod has the resource: the kubelet starts no container of a
+  resource whose plugin has gone. An instance that has devices for it takes precedence.
 """
 
 import logging
 import time
-from pathlib import Path
+from collections.abc import Callable
 
-import grpc
 from attrs import evolve
 
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
-from fpgaplugin.frontends.kubelet.service import Listing, Service
-from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET, socket_name
+from fpgaplugin.frontends.kubelet.registrar import Registrar, RegistrationError
+from fpgaplugin.frontends.kubelet.service import Listing, Service, encode
+from fpgaplugin.kube.plugin_sockets import socket_name
 from fpgaplugin.tasks import Nudge
-from fpgaplugin.wire import device_plugin_pb2 as api
-from fpgaplugin.wire import rpc
-from fpgaplugin.wire.sockets import Fingerprint, PluginSocket, fingerprint
+from fpgaplugin.wire.sockets import Fingerprint, PluginSocket
 
 log = logging.getLogger(__name__)
 
-REGISTRATION = api.DESCRIPTOR.services_by_name["Registration"]
-
-_REGISTER_DEADLINE = 5.0
 _STREAM_DEADLINE = 10.0
 # kubelet.sock appears a moment before it accepts, so the first retries are quick.
 _FIRST_RETRY, _LAST_RETRY = 0.002, 5.0
@@ -44,16 +41,18 @@ class PluginServer:
         self,
         resource: str,
         listing: Listing,
-        folder: Path,
+        registrar: Registrar,
         allocator: Allocator,
         counters: Counters,
+        is_leased: Callable[[], bool],
     ) -> None:
         self._resource = resource
         self._listing = listing
         self._allocator = allocator
         self._counters = counters
-        self._kubelet = folder / KUBELET_SOCKET
-        self._socket = PluginSocket(folder / socket_name(folder, resource))
+        self._registrar = registrar
+        self._is_leased = is_leased
+        self._socket = PluginSocket(registrar.folder / socket_name(registrar.folder, resource))
         self._wake = Nudge()
         self._service: Service | None = None
         self._has_served = False
@@ -81,7 +80,7 @@ class PluginServer:
         return bool(self._service and self._stream in self._service.streams)
 
     def update(self, listing: Listing) -> None:
-        """An empty listing is sent like any other, and then ends :meth:`run`."""
+        """An empty listing is sent like any other, and may then end :meth:`run`."""
         if not listing.devices.devices or not self._listing.devices.devices:
             self._wake()
         self._listing = listing = evolve(
@@ -96,6 +95,10 @@ class PluginServer:
     def check_socket(self) -> None:
         self._wake()
 
+    def check_leases(self) -> None:
+        if not self._listing.devices.devices:
+            self._wake()
+
     def register_again(self) -> None:
         if not (self.ready and self._service and len(self._service.streams) >= _STREAM_LIMIT):
             self._register_again = True
@@ -106,15 +109,22 @@ class PluginServer:
         self._wake()
 
     async def run(self) -> None:
-        """Return once the resource has no devices, and the kubelet has been told."""
+        """Return once the resource has no devices and no pods, and the kubelet has been told."""
         try:
             # The outer loop is for a resource that comes back while its server is stopping.
-            while self._listing.devices.devices:
-                while self._listing.devices.devices:
+            while self._is_needed():
+                while self._is_needed():
                     await self._wake.wait(await self._tend())
                 await self._stop()
         finally:
+            if self._registrar.is_locked_out and self._socket.is_ours():
+                self.update(Listing(encode(None), time.monotonic()))
             await self._stop()
+
+    def _is_needed(self) -> bool:
+        if self._listing.devices.devices:
+            return True
+        return self._is_leased() and not self._socket.has_live_rival()
 
     async def _tend(self) -> float | None:
         """Do whatever is needed now, and return when to look again."""
@@ -128,10 +138,7 @@ class PluginServer:
         self._standing_by = False
 
         now = time.monotonic()
-        again = self._register_again or fingerprint(self._kubelet) not in (
-            None,
-            self._registered_with,
-        )
+        again = self._register_again or self._registrar.kubelet not in (None, self._registered_with)
         if self._service and self._stream is not None and not again:
             if self._stream in self._service.streams:
                 return None
@@ -151,23 +158,13 @@ class PluginServer:
         try:
             service = self._service or await self._start()
             await self._allocator.node.tenancy.hearing.catch_up()
-            stream = service.streams_opened + 1
-            self._registered_with = fingerprint(self._kubelet)
-            await self._register()
+            await self._register(service)
         except OSError as error:
-            self._failed(f"cannot serve in {self._kubelet.parent}: {error.strerror or error}")
-        except grpc.aio.AioRpcError as error:
-            self._counters.registrations.labels("failure").inc()
-            # Later kubelets refuse a repeat for a socket that they are still following.
-            if not self.ready:
-                absent = error.code() is grpc.StatusCode.UNAVAILABLE
-                self._failed(f"no kubelet at {self._kubelet}" if absent else f"{error.details()}")
-        else:
-            self._counters.registrations.labels("success").inc()
-            self._stream, self._registered_at, self._problem = stream, time.monotonic(), None
-            log.info("registered %s on %s", self._resource, self.socket_name)
+            self._failed(f"cannot serve in {self._registrar.folder}: {error.strerror or error}")
 
     async def _start(self) -> Service:
+        if self._socket.has_live_rival():
+            self._registrar.use(self._socket.path)
         self._service = Service(
             self._resource, self._listing, self._allocator, self._counters, self._wake
         )
@@ -175,16 +172,22 @@ class PluginServer:
         self._has_served = True
         return self._service
 
-    async def _register(self) -> None:
-        introduction = api.Introduction(
-            version="v1beta1",
-            socket_name=self.socket_name,
-            resource=self._resource,
-            options=self._allocator.options,
-        )
-        async with rpc.channel(self._kubelet) as channel:
-            register = rpc.caller(channel, REGISTRATION, "Register")
-            await register(introduction, timeout=_REGISTER_DEADLINE)
+    async def _register(self, service: Service) -> None:
+        stream, self._registered_with = service.streams_opened + 1, self._registrar.kubelet
+        if not service.streams:
+            self._socket.remove_links()
+        try:
+            name = await self._registrar.register(self._resource, self._socket)
+        except RegistrationError as error:
+            self._counters.registrations.labels("failure").inc()
+            if stream in service.streams:  # only the reply was lost
+                self._stream, self._registered_at = stream, time.monotonic()
+            elif not self.is_followed:
+                self._failed(str(error))
+        else:
+            self._counters.registrations.labels("success").inc()
+            self._stream, self._registered_at, self._problem = stream, time.monotonic(), None
+            log.info("registered %s on %s", self._resource, name)
 
     def _failed(self, problem: str) -> None:
         # The quick first retries are routine, and a lasting problem is worth saying once.

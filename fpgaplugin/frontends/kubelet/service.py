@@ -32,7 +32,7 @@ class Listing:
     repeats: int = 0
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16384)
 def _encode_device(device_id: str, healthy: bool, numa_node: int | None) -> bytes:
     device = api.DeviceList.Device(id=device_id, health="Healthy" if healthy else "Unhealthy")
     if numa_node is not None:

@@ -8,14 +8,16 @@ from fpgaplugin.cache import Device, DeviceCache, Snapshot
 from fpgaplugin.config import ConfigError, Sources
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.control.server import serving_commands
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.frontends.nomad import options, stats
-from fpgaplugin.node.grant import AllocationError, container_path
+from fpgaplugin.node.grant import AllocationError, Grant, container_path
 from fpgaplugin.node.lease import Scheduler
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.state.lock import keeping
 from fpgaplugin.tasks import Latest
 from fpgaplugin.text import quoted
 from fpgaplugin.wire.nomad_device_pb2 import Report, Reservation
+from fpgaplugin.workshops import workshop_for
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ class Provider:
         if self._node is None:
             raise AllocationError(f"cannot allocate: {self._obstacle}; see the agent's log")
         (grant,) = self._node.acquire([await _read_again(self._node.cache, device_ids)])
+        if self._node.cleans:
+            grant = await _cleaned(self._node, grant)
         await self._node.tenancy.save()  # nobody else knows of it, and the agent can wait
         for device in grant.devices:
             log.info("reserved %s of %s", device.id, device.resource)
@@ -71,7 +75,7 @@ class Provider:
         await self._wanted.wait()
         live = await self._load()
         async with keeping(live.value.state_dir, self._stand_by):
-            node = NodeService(live, serving=Scheduler.NOMAD)
+            node = NodeService(live, serving=Scheduler.NOMAD, workshop=workshop_for)
             async with node.running(), serving_commands(node):
                 self._node = node
                 async for snapshot in node.snapshots():
@@ -96,6 +100,18 @@ class Provider:
                     log.error("offering no device until this is fixed: config_file: %s", error)
                     self._latest.set(Snapshot())
             await asyncio.sleep(_FILE_RETRY)
+
+
+async def _cleaned(node: NodeService, grant: Grant) -> Grant:
+    """Each reservation is a new tenant's, since the agent does not say whose it is."""
+    try:
+        await node.hand_over(node.leases_of(grant))
+        (now,) = node.acquire([_find(node.snapshot(), [device.id for device in grant.devices])])
+        await node.hand_over(node.leases_of(now), as_it_is=True)  # its nodes may be others
+    except (AllocationError, OperationError) as error:
+        node.tenancy.end(node.leases_of(grant))
+        raise AllocationError(f"cannot allocate: {error}") from None
+    return now
 
 
 def _find(snapshot: Snapshot, device_ids: Sequence[str]) -> list[Device]:

@@ -9,12 +9,11 @@ from collections.abc import Collection, Mapping
 
 from attrs import frozen
 
-from fpgaplugin.bitstreams import ProgrammingError
-from fpgaplugin.bitstreams.formats import as_key
+from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.kube.kinds import Object
-from fpgaplugin.text import parse_id, quoted
+from fpgaplugin.kube.unheeded import ANNOTATION
+from fpgaplugin.text import as_key, parse_id, quoted
 
-ANNOTATION = "fpgaplugin.io/function"
 _VARIABLE = re.compile(r"FPGA_(REGION|AFU)_([0-9]{1,9})")
 
 
@@ -32,16 +31,24 @@ class Pod:
         spec = body.get("spec") or {}
         self._init = {c["name"]: c for c in spec.get("initContainers") or ()}
         self._containers = self._init | {c["name"]: c for c in spec.get("containers") or ()}
-        self._annotations: dict[str, str] = (body.get("metadata") or {}).get("annotations") or {}
+        metadata, self._status = body.get("metadata") or {}, body.get("status") or {}
+        self.uid: str = metadata.get("uid") or ""
+        self._annotations: dict[str, str] = metadata.get("annotations") or {}
         known = {ANNOTATION, *(f"{ANNOTATION}.{name}" for name in self._containers)}
         for key, value in self._annotations.items():
             if key.lower().startswith(ANNOTATION) and key not in known:
-                raise ProgrammingError(
+                raise OperationError(
                     f"annotation {quoted(key, 128)} is neither {ANNOTATION} nor that followed by "
                     "a dot and the name of one of the pod's containers"
                 )
             if key in known and not value.strip():
-                raise ProgrammingError(f"annotation {key} is empty; name a function, or remove it")
+                raise OperationError(f"annotation {key} is empty; name a function, or remove it")
+
+    def has_run(self, containers: Collection[str]) -> bool:
+        """Whether any of them is known to have started. The status can lag."""
+        kinds = "initContainerStatuses", "containerStatuses"
+        statuses = (each for kind in kinds for each in self._status.get(kind) or ())
+        return any(each.get("name") in containers and each.get("containerID") for each in statuses)
 
     def init_containers_with(self, resource: str) -> list[str]:
         return [
@@ -54,9 +61,11 @@ class Pod:
         self, container: str, device_id: str, regions: Mapping[str, str | None]
     ) -> list[Wish]:
         """What a container asks of one of its devices, whose interface IDs are ``regions``."""
+        if device_id not in regions:  # a card that goes whole, which Intel's variables never mean
+            return [Wish(container, function) for function in self._annotated(container)]
         pairs = self._variable_pairs(container)
         if strays := {interface for interface, _ in pairs} - set(regions.values()):
-            raise ProgrammingError(
+            raise OperationError(
                 f"container {container}'s FPGA_REGION variables name interface {min(strays)}, "
                 "and it has no such region"
             )
@@ -64,7 +73,7 @@ class Pod:
         if len(set(map(as_key, functions))) > 1:
             alike = sorted(id_ for id_ in regions if regions[id_] == regions[device_id])
             if len(functions) > len(alike):
-                raise ProgrammingError(
+                raise OperationError(
                     f"container {container}'s FPGA_AFU variables name {len(functions)} functions "
                     f"for {len(alike)} of these regions"
                 )
@@ -84,7 +93,7 @@ class Pod:
     def _variable_pairs(self, container: str) -> list[tuple[str, str]]:
         """Each interface ID with its function, in the order of their numbers."""
         if container not in self._containers:
-            raise ProgrammingError(f"the pod has no container {container}, so it was replaced")
+            raise OperationError(f"the pod has no container {container}, so it was replaced")
         found: dict[int, dict[str, str]] = {}
         for variable in self._containers[container].get("env") or ():
             if name := _VARIABLE.fullmatch(variable["name"]):
@@ -93,7 +102,7 @@ class Pod:
         for number, pair in sorted(found.items()):
             interface, function = parse_id(pair.get("REGION", "")), pair.get("AFU", "").strip()
             if not interface or not function:
-                raise ProgrammingError(
+                raise OperationError(
                     f"container {container} needs an interface ID in FPGA_REGION_{number} and a "
                     f"function in FPGA_AFU_{number}, both as plain values"
                 )

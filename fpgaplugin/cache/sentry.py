@@ -1,0 +1,106 @@
+"""Keeps the poll on a thread of its own, so that one which finds nothing leaves the loop asleep."""
+
+import asyncio
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+
+from fpgaplugin.cache.readers import STALL
+from fpgaplugin.tasks import Nudge, call_from_thread
+
+
+class _Alarm:
+    """A timerfd, which one thread can set and call off without waking the one that waits on it.
+
+    The ``os`` module has these calls only from Python 3.13.
+    """
+
+    _libc = ctypes.PyDLL(None, use_errno=True)
+    # A ``struct itimerspec``: the period and then the delay, each as seconds and nanoseconds.
+    _Times = ctypes.c_long * 4
+
+    def __init__(self, seconds: float) -> None:
+        self._on, self._off = self._Times(0, 0, *divmod(int(seconds * 1e9), 10**9)), self._Times()
+        self._descriptor: int = self._libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC)
+        if self._descriptor < 0:
+            raise OSError(ctypes.get_errno(), "cannot make a timer")
+
+    def fileno(self) -> int:
+        """It is readable from when it goes off until it is called off."""
+        return self._descriptor
+
+    def set(self) -> None:
+        self._libc.timerfd_settime(self._descriptor, 0, self._on, None)
+
+    def call_off(self) -> None:
+        self._libc.timerfd_settime(self._descriptor, 0, self._off, None)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+        self._descriptor = -1  # for a round that returns after the number has been given out again
+
+
+class Sentry:
+    """Makes a round every ``interval``, and calls ``alert`` on the loop unless all is as it was.
+
+    ``suspicions`` runs on the sentry's thread, and yields one verdict for each thing that it has
+    looked at. For as long as a look does not return, there is an alert every ``interval``.
+    """
+
+    def __init__(
+        self, interval: float, suspicions: Callable[[], Iterator[bool]], alert: Callable[[], None]
+    ) -> None:
+        self._interval = min(interval, threading.TIMEOUT_MAX)
+        self._suspicions, self._alert = suspicions, alert
+        self._loop = asyncio.get_running_loop()
+        self._relieved = threading.Event()
+        self._late = Nudge()
+        #: When the look that is under way began, by ``time.monotonic``.
+        self._looking_since: float | None = None
+
+    async def run(self) -> None:
+        with closing(_Alarm(STALL)) as alarm:
+            self._loop.add_reader(alarm, self._hear, alarm)
+            threading.Thread(target=self._patrol, args=[alarm], name="poll", daemon=True).start()
+            try:
+                while True:
+                    await self._late.wait()
+                    await self._stand_in()
+            finally:
+                self._relieved.set()
+                self._loop.remove_reader(alarm)
+
+    def _hear(self, alarm: _Alarm) -> None:
+        alarm.call_off()
+        self._late()
+
+    async def _stand_in(self) -> None:
+        """A round can also be late just because there are many cards."""
+        while (since := self._looking_since) is not None:
+            if time.monotonic() < since + STALL:
+                await self._late.wait(STALL)
+            else:
+                self._alert()
+                await self._late.wait(self._interval)
+
+    def _patrol(self, alarm: _Alarm) -> None:
+        while not self._relieved.wait(self._interval):
+            self._looking_since = time.monotonic()
+            alarm.set()
+            is_calm = self._is_calm()
+            alarm.call_off()
+            self._looking_since = None
+            if not (is_calm or self._relieved.is_set()):
+                call_from_thread(self._loop, self._alert)
+
+    def _is_calm(self) -> bool:
+        with suppress(Exception):  # whoever is alerted will meet it too, and knows whom to blame
+            for is_suspect in self._suspicions():
+                if is_suspect:
+                    return False
+                self._looking_since = time.monotonic()
+            return True
+        return False

@@ -1,0 +1,3 @@
+from fpgaplugin.kubectl.commands import main
+
+main()

@@ -1,0 +1,1 @@
+"""``why``. It reads only the pod's own namespace and the catalogs, whoever asks."""

@@ -1,0 +1,1 @@
+"""The daemon's side of `kubectl fpga`. Nothing here changes a card."""
