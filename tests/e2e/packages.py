@@ -14,6 +14,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fpgaplugin"
 APT = ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300", "-o", "APT::Sandbox::User=root"]
+HELM_RELEASES = {"3": "3.19.0", "4": "4.2.0"}
 
 
 def conda(spec):
@@ -43,6 +44,23 @@ def debian(package):
     return cached(f"debian-{package}", unpack) / "usr/bin"
 
 
+def layer(*packages):
+    """Return a folder with these Debian packages, and the dependencies that this machine lacks.
+
+    They are only unpacked, so no service starts. A test lays the folder over its own view of /usr.
+    """
+
+    def unpack(prefix):
+        with locked("apt"), tempfile.TemporaryDirectory() as downloads:
+            run(*APT, "update")
+            only = ["--download-only", "--reinstall", "--no-install-recommends"]
+            run(*APT, "-o", f"Dir::Cache::Archives={downloads}", "install", *only, *packages)
+            for archive in Path(downloads).glob("*.deb"):
+                run("dpkg-deb", "-x", archive, prefix)
+
+    return cached(f"layer-{'-'.join(packages)}", unpack)
+
+
 def system(*packages):
     """Install on this machine those Debian packages that it lacks, with their dependencies."""
     query = ["dpkg-query", "-Wf", "${Package} ${db:Status-Status}\n", *packages]
@@ -55,8 +73,8 @@ def system(*packages):
     return Path("/usr/bin")
 
 
-def helm():
-    return conda("kubernetes-helm=4.2.0") / "helm"
+def helm(major="4"):
+    return conda(f"kubernetes-helm={HELM_RELEASES[major]}") / "helm"
 
 
 def cached(name, fill):

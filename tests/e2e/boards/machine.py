@@ -1,4 +1,4 @@
-"""Two Alveos, their cables, three plain PCI functions and an IOMMU, and the kernel's controls.
+"""Two Alveos, their cables, five plain PCI functions and an IOMMU, and the kernel's controls.
 
 As a program, it prints the rig's flags for that machine, one to a line.
 """
@@ -15,6 +15,8 @@ CABLE_A, CABLE_B, TWIN_OF_A = "0000:00:0a.0", "0000:00:0b.0", "0000:00:0c.0"
 _CABLES = {CABLE_A: SERIALS[A], CABLE_B: SERIALS[B], TWIN_OF_A: SERIALS[A]}
 #: QEMU's `edu` device. The first two are one slot, and so one IOMMU group.
 FIRST, SECOND, SINGLE = "0000:00:08.0", "0000:00:08.1", "0000:00:09.0"
+#: A card of two functions that have a function-level reset: QEMU's virtio random number generator.
+RESETTABLE = "0000:03:00.0", "0000:03:00.1"
 
 
 def bind(function, driver):
@@ -48,6 +50,8 @@ def cable_behind(node):
 
 def _flags():
     devices = ["intel-iommu", "edu,addr=8.0,multifunction=on", "edu,addr=8.1", "edu,addr=9"]
+    devices.append("pcie-root-port,id=resettable,chassis=9,addr=18,hotplug=off")
+    devices += [f"virtio-rng-pci,bus=resettable,addr=0.{n},multifunction=on" for n in (0, 1)]
     yield from ("--cards=2", "--kernel=intel_iommu=on")
     for n, (controller, serial) in enumerate(_CABLES.items()):
         yield f"--qemu=-chardev null,id=line{n}"

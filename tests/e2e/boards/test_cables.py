@@ -87,6 +87,24 @@ async def test_a_card_whose_cable_takes_a_granted_path_is_withheld(plugin, servi
         await by_path.offers({U55C: {A: "Healthy", B: "Unhealthy"}})
 
 
+async def test_under_cdi_a_card_is_withheld_while_a_pod_has_its_console(plugin):
+    granted = await has_cable(plugin, A, CABLE_A)
+    await plugin.kubelet.allocate(U55C, A, pod="tenant")
+    pull_out()
+    await has_cable(plugin, A, None)
+    plug_in(CABLE_B)
+    await plugin.gives_reason(B, "stale-path")
+    await eventually(lambda: [*map(cable_behind, granted)] == [CABLE_B] * 2, PATIENCE)
+    plug_in(CABLE_A)
+    await has_cable(plugin, A, CABLE_A)
+    assert await has_cable(plugin, B, None) == []
+    await plugin.offers({U55C: {A: "Healthy", B: "Unhealthy"}})
+
+    plugin.kubelet.containers.clear()
+    await plugin.offers(WELL)
+    assert await has_cable(plugin, B, CABLE_B) == granted
+
+
 async def test_a_card_that_leaves_xrt_and_has_no_serial_number_keeps_its_cable(plugin):
     management = f"{B[:-1]}0"
     bind(B, "vfio-pci"), bind(management, "vfio-pci")

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import struct
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import pytest_asyncio
@@ -34,8 +34,9 @@ async def granted(plugin, resource, device):
     return [node.host_path for node in (await plugin.kubelet.allocate(resource, device)).nodes]
 
 
-def first_register(function, group_node, container_node):
-    """Read as a workload would, through these two nodes alone."""
+@contextmanager
+def device_of(function, group_node, container_node):
+    """Open it as a workload would, through these two nodes alone."""
     with ExitStack() as stack:
         group, container = (
             stack.enter_context(open(node, "r+b", buffering=0))
@@ -45,7 +46,7 @@ def first_register(function, group_node, container_node):
         fcntl.ioctl(container, SET_IOMMU, TYPE1)
         device = fcntl.ioctl(group, GET_DEVICE_FD, bytearray(function.encode() + b"\0"))
         stack.callback(os.close, device)
-        return int.from_bytes(os.pread(device, 4, 0), "little")
+        yield device
 
 
 async def test_an_iommu_group_is_one_device_and_needs_all_its_functions(plugin):
@@ -69,4 +70,5 @@ async def test_a_vfio_grant_is_enough_to_reach_the_function(plugin):
     await plugin.kubelet.until(
         lambda: plugin.kubelet.view.get(VFIO) == {SINGLE: "Healthy"}, PATIENCE
     )
-    assert first_register(SINGLE, *await granted(plugin, VFIO, SINGLE)) == EDU_IDENTIFICATION
+    with device_of(SINGLE, *await granted(plugin, VFIO, SINGLE)) as device:
+        assert int.from_bytes(os.pread(device, 4, 0), "little") == EDU_IDENTIFICATION

@@ -38,7 +38,7 @@ def plugin(cluster, node):
     release = Release(cluster, node.root)
     yield release
     # A pod with a DRA claim cannot finish terminating once its driver has gone.
-    if cluster.get("/apis/resource.k8s.io/v1/resourceclaims")["items"]:
+    if (cluster.get("/apis/resource.k8s.io/v1/resourceclaims") or {}).get("items"):
         cluster.kubelet("start")
         cluster.delete_applied()
         eventually(cluster.pods, [])

@@ -60,6 +60,19 @@ class Cluster:
                     return None
                 raise
 
+    def try_as(self, token, method, path, body):
+        """The text of the answer to a dry run, whether or not that is refused."""
+        kind = "merge-patch+json" if method == "PATCH" else "json"
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": f"application/{kind}"}
+        url = f"{self._server['server']}{path}?dryRun=All"
+        request = urllib.request.Request(url, json.dumps(body).encode(), headers, method=method)
+        try:
+            response = urllib.request.urlopen(request, context=self._tls, timeout=60)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return response.read().decode()
+
     def node(self):
         return self.get(f"/api/v1/nodes/{self.node_name}")
 
@@ -68,8 +81,8 @@ class Cluster:
         counts = self.node()["status"]["allocatable"]
         return {name: int(count) for name, count in counts.items() if "/" in name and count != "0"}
 
-    def pods(self, namespace=NAMESPACE):
-        listed = self.get(f"/api/v1/namespaces/{namespace}/pods")["items"]
+    def pods(self, namespace=NAMESPACE, labels=""):
+        listed = self.get(f"/api/v1/namespaces/{namespace}/pods?labelSelector={labels}")["items"]
         return [Pod(self, pod["metadata"]["name"], namespace) for pod in listed]
 
     def apply(self, *objects):
@@ -90,6 +103,10 @@ class Cluster:
     def kubelet(self, action, signal="TERM"):
         """Start, stop or restart the kubelet. The signal KILL makes the stop a crash."""
         output("env", f"SIGNAL={signal}", "cluster-kubelet", action)
+
+    def set_gates(self, **gates):
+        """Restart every component with these feature gates. With none, they are as they were."""
+        output("cluster-gates", ",".join(f"{gate}={on}" for gate, on in gates.items()))
 
     def delete_applied(self):
         """Begin deleting what the test applied, without waiting."""
@@ -126,9 +143,10 @@ class Pod:
         eventually(lambda: self.condition("PodScheduled").get("reason"), "Unschedulable")
         return self
 
-    def events(self):
+    def events(self, reason=None):
         """The messages that ``kubectl describe`` would show, one a line."""
         query = f"fieldSelector=involvedObject.uid={self.get()['metadata']['uid']}"
+        query += f",reason={reason}" if reason else ""
         events = self.cluster.get(f"/api/v1/namespaces/{self.namespace}/events?{query}")["items"]
         return "\n".join(event.get("message", "") for event in events)
 

@@ -37,7 +37,7 @@ class Release:
 
     @property
     def pod(self):
-        (pod,) = self.cluster.pods(NAME)
+        (pod,) = self.cluster.pods(NAME, f"app.kubernetes.io/name={NAME}")
         return pod
 
     def restart(self):
@@ -69,6 +69,6 @@ class Release:
         return {sample.labels["device"]: sample.labels["reason"] for sample in unhealthy}
 
     def stop(self):
-        """Begin removing the DaemonSet. The release stays, as a namespace is slow to delete."""
+        """Begin removing its pods. The release stays, as a namespace is slow to delete."""
         if self.cluster.get(DAEMONSET):
-            kubectl("delete", "-n", NAME, f"daemonset/{NAME}", "--wait=false")
+            kubectl("delete", "-n", NAME, "daemonsets,statefulsets,jobs", "--all", "--wait=false")

@@ -1,9 +1,10 @@
-"""Non-root pods, renumbered nodes, maintenance, reboots and cards that go missing."""
+"""Non-root pods, renumbered nodes, cleaning, maintenance, reboots and cards that go missing."""
 
 import os
 
 import pytest
 
+from fpgaplugin.sim.upkeep import journal
 from tests.e2e.chart import CommandError, output
 from tests.e2e.cluster.kubernetes import RESTRICTED, eventually
 from tests.e2e.cluster.simulated import FUNCTION, usable_nodes
@@ -11,6 +12,7 @@ from tests.e2e.cluster.simulated import FUNCTION, usable_nodes
 NON_ROOT = {"securityContext": RESTRICTED}
 
 
+@pytest.mark.oldest_kubernetes
 def test_with_cdi_a_non_root_container_restarts_on_its_own_card(cluster, node, plugin):
     own = node.plug(slot=0)
     plugin.install(cdi=True)
@@ -45,6 +47,28 @@ def test_without_cdi_the_card_on_a_stale_path_is_withheld(cluster, node, plugin)
 
     pod.delete()
     eventually(cluster.allocatable, {FUNCTION: 1})
+
+
+def test_the_next_pod_starts_only_after_a_reset(cluster, node, plugin):
+    def tenant(name):
+        """It prints what had been done to the card when it started."""
+        main = {"command": ["sh", "-c", "cat /node/sys/simulated/journal; exec sleep 3600"]}
+        main["volumeMounts"] = [{"name": "node", "mountPath": "/node", "readOnly": True}]
+        spec = {"volumes": [{"name": "node", "hostPath": {"path": str(node.root)}}]}
+        return cluster.create_pod(name, {FUNCTION: 1}, container=main, spec=spec)
+
+    reset = "reset dfl-port.0"
+    node.plug()
+    plugin.install(clean="reset")
+    first = tenant("first").wait()
+    assert eventually(first.logs).splitlines() == [reset]
+    first.crash()
+    assert journal(node) == [reset]
+
+    second = tenant("second").wait_unschedulable()
+    first.delete()
+    assert eventually(second.wait().logs).splitlines() == [reset, reset]
+    eventually(lambda: "dfl-port.0 was reset" in second.events("FPGAReset"))
 
 
 def test_cordon_drain_and_uncordon(cluster, node, plugin):

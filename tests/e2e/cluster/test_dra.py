@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from fpgaplugin.drivers.intel.simulated import gbs
 from fpgaplugin.sim import NLB0, NLB3
-from fpgaplugin.sim.programming import gbs
 from tests.e2e.chart import DEPLOY, CommandError
 from tests.e2e.cluster.kubernetes import RESTRICTED, eventually, kubectl
 from tests.e2e.cluster.release import NAME

@@ -55,3 +55,20 @@ def test_a_swap_of_naming_or_mode_hands_nothing_out_twice(cluster, node, plugin)
     assert [rival.condition("PodScheduled")["status"] for rival in rivals] == ["False"] * 2
     assert usable_nodes(cluster.create_pod("newcomer", {REGION: 1}).wait()) == {"dfl-port.1"}
     assert usable_nodes(holder) == {"dfl-port.0"}
+
+
+def test_a_container_restarts_although_its_resource_is_no_longer_offered(cluster, node, plugin):
+    # With programming on, the kubelet needs the plugin at once, and not only after five minutes.
+    values = {"programming": {"bitstreamDir": str(node.root / "store")}}
+    node.plug()
+    plugin.install(**values)
+    holder = cluster.create_pod("holder", {FUNCTION: 1}).wait()
+
+    plugin.install(naming="intel", **values)
+    eventually(plugin.faults, {"dfl-port.0": "held"})
+    holder.crash()
+    assert usable_nodes(holder) == {"dfl-port.0"}
+    assert cluster.allocatable() == {}
+
+    holder.delete()
+    eventually(cluster.allocatable, {INTEL_FUNCTION: 1})

@@ -4,15 +4,27 @@ import itertools
 import os
 import shutil
 import stat
+import tempfile
 from pathlib import Path
 
 import pytest
 import yaml
 
 from fpgaplugin.sim import INTERFACE, NLB0
+from tests.e2e import image as built
 from tests.e2e.chart import CHART, DEPLOY, MANIFEST, CommandError, output
 from tests.e2e.cluster.kubernetes import eventually, kubectl
+from tests.e2e.cluster.manual import blocks, follow
 from tests.e2e.cluster.simulated import FUNCTION, INTEL_FUNCTION, INTEL_REGION, usable_nodes
+
+RUN_AS_XRT_IS = """
+import os, sys
+from fpgaplugin.config import Sources
+from fpgaplugin.drivers.xrt import alone
+prelude = sys.executable, "-I", alone.__file__, sys.argv[1]
+host = Sources({}, os.environ).load().host
+print(host.run(["sh", "-c", sys.argv[2]], 60, prelude=prelude).output)
+"""
 
 
 @pytest.fixture
@@ -65,6 +77,28 @@ def test_only_programming_lets_the_plugin_open_a_card(host_card, plugin, tmp_pat
         plugin.install(mode="region", simulation={}, programming={"bitstreamDir": programming})
         with pytest.raises(CommandError, match=answer):
             plugin.pod.exec("bash", "-c", ": <>/host/dev/intel-fpga-fme.0")
+
+
+def test_cleaning_sees_the_host_and_host_root_runs_its_programs(host_card, plugin, request):
+    plugin.install(simulation={}, hostRoot=True, clean="reset")
+    sight = "grep -hx kubelet /proc/[0-9]*/comm; find /host/sys/bus/pci/rescan -writable"
+    assert plugin.pod.exec("sh", "-c", sight).split() == ["kubelet", "/host/sys/bus/pci/rescan"]
+    host_card()
+    renders = Path(tempfile.mkdtemp(dir="/dev"))
+    request.addfinalizer(lambda: shutil.rmtree(renders))
+    (renders / "own").touch(), (renders / "other").touch()
+    script = f"""
+        command -v busybox; touch /tmp/scratch; readlink /proc/self/fd/0; ls {renders}
+        cat /sys/class/fpga/*/*port.0/afu_id; echo; test -w /sys/bus/pci/rescan && echo writable
+        touch /probe; : <>/dev/intel-fpga-fme.0
+    """
+    said = plugin.pod.exec("python", "-c", RUN_AS_XRT_IS, f"/host/root{renders}/own", script)
+    *found, written, opened = said.strip().splitlines()
+    busybox = shutil.which("busybox", path="/usr/bin:/bin")
+    assert found == [busybox, "/dev/null", "own", NLB0, "writable"]
+    assert len([*renders.iterdir()]) == 2
+    assert written.endswith("Read-only file system")
+    assert opened.endswith("No such device or address")
 
 
 @pytest.fixture
@@ -128,17 +162,11 @@ def test_a_change_of_config_reaches_the_running_pod(cluster, node, plugin):
     eventually(after_a_sync, {FUNCTION: 1})
     assert (plugin.pod.name, plugin.pod.container()["restartCount"]) == (before, 0)
 
-    # The shell function of the maintenance page.
-    page = (DEPLOY.parent / "docs/maintenance.md").read_text()
-    function = page.partition("```sh\n")[2].partition("```")[0]
-    script = function.replace("worker-1", cluster.node_name) + "fpgaplugin list"
-    assert "ignored" in output("sh", "-ec", script)
-
 
 def test_uninstall_and_swap_leave_a_pod_its_device(cluster, node, plugin):
     values = "--values", DEPLOY / "values-intel.yaml"
     node.plug()
-    plugin.install(*values)
+    plugin.install(*values, cdi=True)
     holder = cluster.create_pod("holder", {INTEL_FUNCTION: 1}).wait()
 
     output("helm", "uninstall", "fpgaplugin")
@@ -146,12 +174,36 @@ def test_uninstall_and_swap_leave_a_pod_its_device(cluster, node, plugin):
     eventually(cluster.allocatable, {})
     assert not list(Path("/var/lib/kubelet/device-plugins").glob("fpga*"))
     assert "fpgaplugin" not in kubectl("get", "clusterroles,clusterrolebindings", "-oname")
+    assert "/dev/dfl-port.0" in Path("/var/run/cdi/fpgaplugin.io-fpga.json").read_text()
 
     node.plug()
     plugin.install(*values, stateDir="")  # as after Intel's plugin, nothing is remembered
     newcomer = cluster.create_pod("newcomer", {INTEL_FUNCTION: 1}).wait()
     assert [usable_nodes(pod) for pod in (holder, newcomer)] == [{"dfl-port.0"}, {"dfl-port.1"}]
     assert holder.container()["restartCount"] == 0
+
+
+@pytest.fixture
+def docker(tmp_path):
+    """The rig has neither Docker nor a registry, so this gives its own images the pushed names."""
+    script = tmp_path / "docker"
+    script.write_text(f'#!/bin/sh\n[ "$1" = build ] || ctr images tag --force {built.NAME} "$2"\n')
+    script.chmod(0o755)
+    busybox = os.environ["CLUSTER_IMAGE"], "docker.io/library/busybox:1.37"
+    output("ctr", "images", "tag", "--force", *busybox)
+    return script
+
+
+def test_the_readmes_steps_work_as_written(cluster, host_card, plugin, docker, request):
+    (steps,) = (block for block in blocks("README.md") if "helm install" in block)
+    output("helm", "uninstall", "fpgaplugin", "--ignore-not-found", "--no-hooks")
+    kubectl("delete", "--ignore-not-found", "namespace/fpgaplugin")
+    request.addfinalizer(lambda: kubectl("delete", "--ignore-not-found", "job/fpga-af"))
+    host_card()
+
+    printed = follow(steps, PATH=f"{docker.parent}:{os.environ['PATH']}")
+    assert FUNCTION in printed
+    assert printed.endswith("/dev/intel-fpga-port.0 is mine\n")
 
 
 def test_intels_node_annotation_overrides_the_mode(cluster, node, plugin, request):

@@ -6,6 +6,7 @@ from tests.e2e.cluster.kubernetes import eventually
 from tests.e2e.cluster.simulated import FUNCTION, REGION, can_open, usable_nodes
 
 
+@pytest.mark.oldest_kubernetes
 def test_allocatable_follows_hot_plug_and_a_pod_waits_for_a_card(cluster, node, plugin):
     plugin.install()
     first = node.plug()
@@ -14,6 +15,8 @@ def test_allocatable_follows_hot_plug_and_a_pod_waits_for_a_card(cluster, node, 
     assert running.environment()["FPGA_DEVICE_NODES"] == "/dev/dfl-port.0"
     waiting = cluster.create_pod("waiting", {FUNCTION: 1}).wait_unschedulable()
 
+    plugin.pod.exec("sh", "-c", "kill -HUP 1")  # the rest goes through the socket's spare name
+    eventually(lambda: f"registered {FUNCTION} on fpga-" in plugin.pod.logs())
     second = node.plug()
     assert usable_nodes(waiting.wait()) == {"dfl-port.1"}
 
@@ -49,6 +52,7 @@ def test_a_pod_opens_its_own_nodes_and_no_others(cluster, node, plugin, mode, li
     assert [can_open(pod, everything) for pod in pods] == own
 
 
+@pytest.mark.oldest_kubernetes
 def test_kubelet_restart_and_crash(cluster, node, plugin):
     node.plug()
     plugin.install()
@@ -64,6 +68,7 @@ def test_kubelet_restart_and_crash(cluster, node, plugin):
     assert [pod.container()["restartCount"] for pod in (*pods, plugin.pod)] == [0] * 4
 
 
+@pytest.mark.oldest_kubernetes
 def test_plugin_kill_and_rolling_update(cluster, node, plugin):
     node.plug()
     plugin.install()

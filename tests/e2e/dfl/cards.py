@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import json
+import mmap
 import os
 import struct
 import subprocess
@@ -15,14 +16,19 @@ PCI = Path("/sys/bus/pci")
 # From Linux's include/uapi/linux/fpga-dfl.h.
 FME_PORT_PR, FME_PORT_RELEASE = 0xB680, 0x4004B681
 
-_SOUND_CARD = {"temperature": 45, "power": 25, "interface_id": INTERFACE} | dict.fromkeys(
+_SOUND_CARD = {"temperature": 45, "power": 25, "interface_id": INTERFACE, "clear_delay_ms": 20}
+_SOUND_CARD |= dict.fromkeys(
     (
-        *("dead", "latency_ms", "pr_error", "pr_delay_ms"),
+        *("dead", "latency_ms", "pr_error", "pr_delay_ms", "memory_revision", "memory_cal_fail"),
         *("fme_errors", "pcie0_errors", "pcie1_errors", "nonfatal_errors", "catfatal_errors"),
     ),
     0,
 )
-_SOUND_PORT = {"afu_id": NLB0, "errors": 0, "power_state": 0}
+_SOUND_PORT = {"afu_id": NLB0, "errors": 0, "power_state": 0, "pll": 0, "pll_broken": 0}
+#: The values of a port's `pll`.
+ARRIA_10, STRATIX_10, AGILEX_7, NO_PLL = 0, 1, 2, 9
+#: What a `Workload` can leave in a card's memory.
+PATTERN, ZEROS = [0x5EC2E7_0000 + n for n in range(4)], [0] * 4
 
 
 def dfl_card(target, **settings):
@@ -101,6 +107,37 @@ class Card:
             fcntl.ioctl(fme, request, bytearray(argument))
         finally:
             os.close(fme)
+
+
+class Workload:
+    """Has a port open, and reaches the first and last word of each memory interface through it."""
+
+    _WORDS = (0x2000, 0x3FFF, 0x4000, 0x5FFF)
+
+    def __init__(self, port):
+        node = os.open(f"/dev/{os.path.basename(port)}", os.O_RDWR)
+        self._region = mmap.mmap(node, 0x30000)  # which keeps the port open
+        os.close(node)
+        self._words = memoryview(self._region).cast("Q")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._words.release()
+        self._region.close()
+
+    def write(self, values):
+        for word, value in zip(self._WORDS, values, strict=True):
+            self._words[word] = value
+
+    def read(self):
+        return [self._words[word] for word in self._WORDS]
+
+    @classmethod
+    def finds(cls, port):
+        with cls(port) as workload:
+            return workload.read()
 
 
 def withdraw(cards):

@@ -4,6 +4,7 @@ import json
 from contextlib import contextmanager
 
 from fpgaplugin.files import write_atomically
+from fpgaplugin.wire import device_plugin_pb2 as api
 from tests.support.metrics import scrape
 from tests.support.names import AF0
 from tests.support.waiting import eventually
@@ -21,6 +22,12 @@ def ports(*healthy, unhealthy=()):
 
 
 SOUND = {AF0: ports(0, 1, 2, 3)}
+
+
+def ask_for(server, function, pod):
+    metadata = {"namespace": "default", "name": pod, "uid": f"uid-of-{pod}"}
+    metadata["annotations"] = {"fpgaplugin.io/function": function}
+    server.put("pods", {"metadata": metadata, "spec": {"containers": [{"name": "main"}]}})
 
 
 class Plugin:
@@ -45,10 +52,23 @@ class Plugin:
     async def offers(self, view):
         await self.kubelet.until(lambda: self.kubelet.view == view, PATIENCE)
 
+    async def run_pod(self, pod, resource, device):
+        """Admit it and start its container. Return its grant."""
+        grant = await self.kubelet.allocate(resource, device, pod=pod)
+        await self.start_container(resource, device)
+        return grant
+
+    async def start_container(self, resource, device):
+        request = api.DeviceIds(ids=[device])
+        await self.kubelet.call(resource, "PreStartContainer", request, PATIENCE)
+
+    def end(self, pod):
+        del self.kubelet.containers["default", pod, "main"]
+
     async def scrape(self):
         return await scrape(self.daemon)
 
-    async def reports(self, name, expected, **labels):
+    async def reports(self, name, expected, /, **labels):
         """Wait for a series to have a value, and return that scrape."""
 
         async def reached():

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fpgaplugin.sim.daemon import clean_environment
+from tests.e2e.dfl.cards import PATTERN, Workload
 from tests.e2e.dfl.plugin import PATIENCE, SOUND, ports
 from tests.support.names import AF0, REGION
 
@@ -16,6 +17,8 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 NEW_INTERFACE = "9926ab6d6c925a68aabca7d84c545738"
 # An image is only its interface ID here, and the emulator numbers its cards from bus 1.
 FLASH_TOOL = 'fpgasupdate() { dfl-card "$((${2:5:2} - 1))" "interface_id=$1"; }'
+# There is no cluster, so this does what the plugin does: it runs the node's command on the card.
+KUBECTL = 'kubectl() { fpgaplugin "$2" "${3#"$NODE"/}" "${@:4}"; }; NODE=worker-1'
 
 
 class Step:
@@ -24,7 +27,7 @@ class Step:
 
     async def start(self):
         self.process = await asyncio.create_subprocess_exec(
-            *("bash", "-ec", f"{FLASH_TOOL}\n{self._script}"),
+            *("bash", "-ec", f"{FLASH_TOOL}\n{KUBECTL}\n{self._script}"),
             env=self._environ,
             stdout=asyncio.subprocess.PIPE,
         )
@@ -106,3 +109,12 @@ async def test_driver_upgrade(plugin, cards):
 
     await uncordon.run()
     await plugin.offers(SOUND)
+
+
+async def test_by_default_the_next_tenant_finds_the_last_ones_data(plugin):
+    await plugin.kubelet.allocate(AF0, "dfl-port.0", pod="a")
+    with Workload("dfl-port.0") as workload:
+        workload.write(PATTERN)
+    plugin.end("a")
+    await plugin.kubelet.allocate(AF0, "dfl-port.0", pod="b")
+    assert Workload.finds("dfl-port.0") == PATTERN

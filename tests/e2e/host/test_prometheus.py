@@ -8,18 +8,17 @@ import re
 import subprocess
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.parse import urlencode
 
 import pytest
 import yaml
-from prometheus_client import generate_latest
 
 from fpgaplugin.cache import CardReadings
 from fpgaplugin.hardware import Quantity, Reading, Reason
 from fpgaplugin.metrics.sensors import sensor_families
 from fpgaplugin.sim.kubelet import StandInKubelet
 from tests.e2e.packages import debian
+from tests.support.activity import show_activity
 from tests.support.metrics import scrape, until_metric
 from tests.support.names import AF0
 from tests.support.waiting import eventually
@@ -37,12 +36,13 @@ REASONS = {
         "resetting offline not-ready factory-image incomplete no-node no-vfio no-cable bad-id "
         "conflict unverified"
     ),
+    "FpgaCardDirty": "dirty cleaning",
     "FpgaStalePath": "stale-path",
     "FpgaCdiSpecUnwritable": "no-cdi-spec",
-    # A missing card has no devices, and an alert of its own.
+    # A card that is missing or given up may have no devices, and has an alert of its own.
     None: (
         "recovering programming empty no-region management-only no-iommu ignored cordoned held "
-        "missing"
+        "missing given-up"
     ),
 }
 
@@ -71,11 +71,15 @@ def mixed_node(root, node, serve, cli):
         state = f"--state-dir={root / 'state'}"
         node.plug("dfl", ports=2)
         node.plug("opae")
+        alveo = node.plug("xrt")
+        show_activity(node, alveo, contexts=0, runs=[7])
         node.plug("xrt")
         cordoned, missing = node.plug("dfl"), node.plug("dfl")
         async with StandInKubelet.running(root) as kubelet, serve(state) as daemon:
-            await kubelet.until(lambda: AF0 in kubelet.view)
+            await kubelet.until(lambda: len(kubelet.view) == 2 and AF0 in kubelet.view)
             await kubelet.allocate(AF0, "dfl-port.0", pod="tenant")
+            resource = next(name for name, ids in kubelet.view.items() if alveo in ids)
+            await kubelet.allocate(resource, alveo, pod="idler")
             assert (await asyncio.to_thread(cli, "cordon", cordoned, state)).returncode == 0
             await until_metric(daemon, "card_cordoned", 1, card=cordoned)
             await until_metric(daemon, "device_holder", 1, holder_pod="tenant")
@@ -92,14 +96,18 @@ class Prometheus:
         self._port = port
 
     async def query(self, expression):
-        return await asyncio.to_thread(self._query, expression)
+        path = f"query?{urlencode({'query': expression})}"
+        return (await asyncio.to_thread(self._get, path))["result"]
 
-    def _query(self, expression):
+    async def alerts(self):
+        return (await asyncio.to_thread(self._get, "alerts"))["alerts"]
+
+    def _get(self, path):
         with closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=30)) as server:
-            server.request("GET", f"/api/v1/query?{urlencode({'query': expression})}")
+            server.request("GET", f"/api/v1/{path}")
             answer = json.load(server.getresponse())
-        assert answer["status"] == "success", (expression, answer)
-        return answer["data"]["result"]
+        assert answer["status"] == "success", (path, answer)
+        return answer["data"]
 
     async def firing(self):
         alerts = await self.query('ALERTS{alertstate="firing"}')
@@ -145,7 +153,8 @@ def dashboard_queries():
     """As Grafana would send them, with all nodes chosen."""
     for panel in json.loads((MONITORING / "dashboard.json").read_text())["panels"]:
         for target in panel.get("targets", ()):
-            yield target["expr"].replace("$node", ".*").replace("$__rate_interval", "5m")
+            query = target["expr"].replace("$node", ".*")
+            yield panel["title"], re.sub(r"\$__(rate_interval|range)", "5m", query)
 
 
 async def test_a_scrape_of_a_mixed_node_is_clean(mixed_node, promtool):
@@ -158,7 +167,7 @@ async def test_a_scrape_of_a_mixed_node_is_clean(mixed_node, promtool):
 def test_the_series_of_every_kind_of_sensor_are_clean(promtool):
     readings = tuple(Reading(quantity, "chip", "sensor", 1, {"max": 2}) for quantity in Quantity)
     families = list(sensor_families({"card": CardReadings(readings, complete=True)}))
-    text = generate_latest(SimpleNamespace(collect=lambda: families)).decode()
+    text = "".join(families)
     assert len(families) > len(Quantity)
     promtool("check", "metrics", stdin=text)
 
@@ -189,6 +198,12 @@ def test_each_reason_raises_its_own_alert_or_none(promtool, tmp_path):
     promtool("test", "rules", tests)
 
 
+def test_every_alert_of_a_card_names_its_pods():
+    cards, _ = rule_groups()
+    descriptions = {rule["alert"]: rule["annotations"]["description"] for rule in cards["rules"]}
+    assert [alert for alert, text in descriptions.items() if "holder_pod" not in text] == []
+
+
 def test_every_alert_has_a_row_in_the_docs():
     documented = re.findall(r"^\| `(Fpga\w+)`", MANUAL.read_text(), re.M)
     assert documented == [rule["alert"] for group in rule_groups() for rule in group["rules"]]
@@ -208,7 +223,7 @@ async def test_prometheus_fills_the_dashboard_and_fires_alerts(
 
         await eventually(only_those_fire, 120)
 
-        dfl, opae, alveo, _ = node.cards()
+        dfl, opae, _, alveo, _ = node.cards()
         node.fault(cordoned, "hot")
         node.fault(dfl.address, "fatal")
         node.fault(opae.address, "slow-link")
@@ -221,10 +236,34 @@ async def test_prometheus_fills_the_dashboard_and_fires_alerts(
         await eventually(only_those_fire, 120)
         assert await prometheus.query(f'fpgaplugin_temperature_celsius{{card="{cordoned}"}} > 95')
 
-        panels = list(dashboard_queries())
+        told = {a["labels"]["alertname"]: a["annotations"] for a in await prometheus.alerts()}
+        assert told["FpgaCardFailed"]["description"].endswith(" Pods affected: default/tenant")
+        assert "Pods" not in told["FpgaLinkDegraded"]["description"]
+
+        by_title = dict(dashboard_queries())
+
+        async def shown(title, label):
+            series = await prometheus.query(by_title[title])
+            return {each["metric"][label]: float(each["value"][1]) for each in series}
+
+        assert await shown("Held but idle", "holder_pod") == {"idler": 1}
+        assert sum((await shown("Free cards by model", "model")).values()) == 1
+        assert await shown("Devices held by namespace", "holder_namespace")
+        hours = await shown("Card-hours by namespace", "resource")
+        assert len(hours) == 2
+        assert 0 < hours[AF0] < 300 / 3600
+
+        panels = [query for _, query in dashboard_queries()]
         examples = re.findall(r"```promql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
         assert panels
         assert examples
         for query in panels + examples:
             values = [float(series["value"][1]) for series in await prometheus.query(query)]
             assert any(map(math.isfinite, values)), f"no data for {query}"
+
+        show_activity(node, *node.ports(node.cards()[2].address), contexts=1, runs=[8])
+
+        async def nobody_is_idle():
+            return not await shown("Held but idle", "holder_pod")
+
+        await eventually(nobody_is_idle, 120)

@@ -1,19 +1,10 @@
 """Fixtures for tests on a real kubelet and XRT's real drivers. `tests/e2e/run stack` boots both."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from fpgaplugin.sim.daemon import clean_environment
-from tests.e2e.stack.kubelet import eventually
-from tests.e2e.stack.node import CARDS, METRICS, Node, card_of
-
-
-def log_of(program):
-    return Path(os.environ["CLUSTER_DIR"], "log", f"{program}.log")
+from tests.e2e.stack.node import CARDS, Node, card_of, log_of
 
 
 @pytest.fixture(scope="session")
@@ -22,17 +13,12 @@ def node():
     # These tests reset whatever is at the cards' PCI addresses.
     if not {"XRT_VM", "STACK_PODS"} <= os.environ.keys():
         pytest.exit("use `tests/e2e/run stack`, which gives these tests a machine of their own", 2)
-    flags = ["--cdi", "--node-name=node", "--state-dir=/run/state", f"--metrics-address={METRICS}"]
-    with log_of("fpgaplugin").open("w") as log:
-        serve = [sys.executable, "-m", "fpgaplugin", "serve", *flags]
-        daemon = subprocess.Popen(serve, env=clean_environment(), stderr=log)
+    node = Node()
     try:
-        node = Node()
-        eventually(node.kubelet.healthy, set(CARDS))
+        node.serve()
         yield node
     finally:
-        daemon.kill()
-        daemon.wait()
+        node.stop()
 
 
 @pytest.fixture(scope="session")

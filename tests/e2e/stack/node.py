@@ -2,9 +2,14 @@
 
 import importlib
 import json
+import os
 import re
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+from fpgaplugin.sim.daemon import clean_environment
 from tests.e2e.stack.kubelet import Kubelet, eventually, fetch
 from tests.e2e.xrt.cards import MODELS, Chip
 from tests.support.metrics import Scrape
@@ -19,10 +24,21 @@ _XRT = importlib.import_module("tests.e2e.rigs.xrt-vm.build")
 _LOADER = "ld-linux-x86-64.so.2"
 
 
+def log_of(program):
+    return Path(os.environ["CLUSTER_DIR"], "log", f"{program}.log")
+
+
+def _is_ready():
+    with suppress(OSError):
+        return fetch(f"http://{METRICS}/readyz")
+    return None
+
+
 class Node:
     def __init__(self):
         self.kubelet = Kubelet()
         self.pods = []
+        self._daemon = self._flags = None
         FILES.mkdir(mode=0o755)
         # With the C library that they were built for. The image has only /bin.
         tools = _XRT.image() / "xrt/usr"
@@ -33,6 +49,29 @@ class Node:
             str(FILES): FILES,
         }
 
+    def serve(self, *flags):
+        """Have the real daemon run with these further flags, and its default paths and timings."""
+        if flags == self._flags:
+            return
+        self.stop()
+        usual = (
+            "--cdi",
+            "--node-name=node",
+            "--state-dir=/run/state",
+            f"--metrics-address={METRICS}",
+        )
+        with log_of("fpgaplugin").open("a") as log:
+            serve = [sys.executable, "-m", "fpgaplugin", "serve", *usual, *flags]
+            self._daemon = subprocess.Popen(serve, env=clean_environment(), stderr=log)
+        self._flags = flags
+        eventually(_is_ready)
+        eventually(self.kubelet.healthy, set(CARDS))
+
+    def stop(self):
+        if self._daemon:
+            self._daemon.kill()
+            self._daemon.wait()
+
     def create_pod(self, **options):
         """Create a pod that asks for one card."""
         self.pods.append(self.kubelet.create_pod({U55C: 1}, self._mounts, **options))
@@ -40,6 +79,9 @@ class Node:
 
     def _series(self, name, card, **labels):
         return Scrape(fetch(f"http://{METRICS}/metrics")).series(name, device=card.id, **labels)
+
+    def stage(self, card):
+        return next((sample.labels["stage"] for sample in self._series("device_stage", card)), None)
 
     def withholds(self, card, reason):
         """Wait for the daemon to give this reason."""

@@ -1,32 +1,18 @@
 """What XRT's own tool can do with a grant, in a restricted pod."""
 
-import hashlib
-import subprocess
-
 import pytest
 
 from tests.e2e.chart import CommandError
 from tests.e2e.stack.kubelet import eventually
 from tests.e2e.stack.node import FILES, examine, nodes_of, xrt_smi
-
-PAYLOAD_SIZE = 1024  # as make-xclbin makes it
-
-
-def make_xclbin(name):
-    """Return a new xclbin, and the digest of the bitstream in it."""
-    file = FILES / f"{name}.xclbin"
-    subprocess.run(["make-xclbin", file], check=True)
-    file.chmod(0o644)
-    # The last field of a .bit file's header is the length of what follows.
-    _, _, rest = file.read_bytes().partition(b"\0e" + PAYLOAD_SIZE.to_bytes(4))
-    return file, hashlib.sha256(rest[:PAYLOAD_SIZE]).hexdigest()
+from tests.e2e.xrt import xclbins
 
 
 def assert_loads_an_xclbin(pod, card, other):
-    file, digest = make_xclbin(pod.name)
+    image = xclbins.build(FILES / f"{pod.name}.xclbin")
     loads = other.set()["programmed"]
-    xrt_smi(pod, "program", "--device", card.id, "--user", file)
-    assert card.set()["payload_sha256"] == digest
+    xrt_smi(pod, "program", "--device", card.id, "--user", image.path)
+    assert card.set()["payload_sha256"] == image.digest
     assert other.set()["programmed"] == loads
 
 
@@ -37,9 +23,9 @@ def test_a_non_root_pod_sees_only_its_own_card(tenant, taken, spare):
 
 
 def test_it_loads_an_xclbin_on_its_own_card_and_on_no_other(tenant, taken, spare):
-    file, _ = make_xclbin("elsewhere")
+    image = xclbins.build(FILES / "elsewhere.xclbin")
     with pytest.raises(CommandError, match=f"{spare.id}.* not found"):
-        xrt_smi(tenant, "program", "--device", spare.id, "--user", file)
+        xrt_smi(tenant, "program", "--device", spare.id, "--user", image.path)
 
     assert_loads_an_xclbin(tenant, taken, spare)
 

@@ -3,20 +3,23 @@
 As a program, it prints the rig's flags for that machine.
 """
 
+import ctypes
 import fcntl
 import importlib
 import json
 import os
 import re
+import socket
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 MODELS = importlib.import_module("tests.e2e.rigs.xrt-vm.shell").MODELS
 PCI = Path("/sys/bus/pci")
 # From XRT 2.25's xocl_ioctl.h.
-HOT_RESET = 0x6455
+HOT_RESET, CONTEXT, READ_MEMORY, WRITE_MEMORY = 0x6455, 0xC0206448, 0xC020644E, 0xC020644F
 
 
 class Chip:
@@ -57,9 +60,9 @@ class Chip:
         flags = f"{self.user}/shutdown", f"{self.management}/dev_offline"
         return [(PCI / "devices" / flag).read_text() for flag in flags] == ["1\n", "0\n"]
 
-    def has_failed_a_reset(self):
+    def failed_resets(self):
         log = subprocess.check_output(["/run/vm/busybox", "dmesg"], text=True)
-        return bool(re.search(f"{self.management}: .* not able to recover", log))
+        return len(re.findall(f"{self.management}: .* not able to recover", log))
 
     @property
     def render_node(self):
@@ -73,6 +76,39 @@ class Chip:
             fcntl.ioctl(node, HOT_RESET)
         finally:
             os.close(node)
+
+    @property
+    def xclbin_uuid(self):
+        return (PCI / "devices" / self.user / "xclbinuuid").read_text().strip().replace("-", "")
+
+    def load(self, xclbin):
+        command = ["xrt-smi", "program", "--device", self.id, "--user", xclbin.path]
+        subprocess.run(command, check=True)
+
+    @contextmanager
+    def context(self):
+        """Lock its xclbin, as a workload does whose process we cannot see."""
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            with open(self.render_node, "r+b", buffering=0) as node:
+                request = struct.pack("<I16s12x", 0, bytes.fromhex(self.xclbin_uuid))
+                fcntl.ioctl(node, CONTEXT, request)
+                socket.send_fds(ours, [b"!"], [node.fileno()])  # in flight, it is in no process
+            yield
+            os.close(*socket.recv_fds(theirs, 1, 1)[1])
+
+    def _transfer(self, request, address, buffer):
+        with open(self.render_node, "r+b", buffering=0) as node:
+            place = struct.pack("<8xQQQ", address, len(buffer), ctypes.addressof(buffer))
+            fcntl.ioctl(node, request, place)
+        return buffer.raw
+
+    def write(self, address, data):
+        """To the card's memory, as any holder of the render node can."""
+        self._transfer(WRITE_MEMORY, address, ctypes.create_string_buffer(data, len(data)))
+
+    def read(self, address, size):
+        return self._transfer(READ_MEMORY, address, ctypes.create_string_buffer(size))
 
     def greetings(self):
         """How often xocl has introduced itself to xclmgmt, which is the last step of a reset."""
@@ -108,8 +144,8 @@ def unplug_all():
 def load_drivers():
     """They then take only the cards that a test plugs in."""
     (PCI / "drivers_autoprobe").write_text("0")
-    for module in ("xclmgmt", "xocl"):
-        subprocess.run(["/run/vm/busybox", "insmod", f"/run/vm/modules/{module}.ko"], check=True)
+    for module in (["xclmgmt.ko"], ["xocl.ko", "poll_mode=1"]):
+        subprocess.run(["/run/vm/busybox", "insmod", *module], cwd="/run/vm/modules", check=True)
     unplug_all()
 
 

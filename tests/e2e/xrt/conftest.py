@@ -1,6 +1,7 @@
 """Fixtures for tests on XRT's own drivers. `tests/e2e/run xrt` boots their machine."""
 
 import os
+import subprocess
 import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -38,3 +39,12 @@ async def running(*more_flags):
 def serving():
     """``async with serving() as plugin`` runs the real daemon and a stand-in kubelet."""
     return running
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.failed and "XRT_VM" in os.environ:
+        lines = subprocess.check_output(["/run/vm/busybox", "dmesg"], text=True).splitlines()
+        report.sections.append(("dmesg", "\n".join(lines[-40:])))
+    return report

@@ -129,10 +129,25 @@ async def test_a_card_returns_with_its_driver(plugin, function, reason):
 
 async def test_a_firewall_that_outlasts_the_reset_is_named_until_the_card_is_replaced(plugin):
     u55c.set(firewall=0x80004, firewall_sticks=1)
-    await until(u55c.has_failed_a_reset)
+    await until(u55c.failed_resets)
     await plugin.gives_reason(u55c.id, "firewall")
     await plugin.offers(view(unhealthy=u55c))
 
     await asyncio.to_thread(u55c.unplug)
     await asyncio.to_thread(u55c.plug)
     await plugin.offers(view())
+
+
+async def test_a_held_card_is_in_use_only_while_a_process_has_a_context(plugin):
+    await plugin.kubelet.allocate(U55C, u55c.id, pod="tenant")
+    try:
+        await plugin.reports("device_in_use", 0, device=u55c.id)
+        load = f"make-xclbin /run/use.xclbin && xrt-smi program -d {u55c.id} -u /run/use.xclbin"
+        await asyncio.to_thread(subprocess.run, load, shell=True, check=True)
+        await plugin.reports("device_kernel_runs_total", 0, device=u55c.id)
+        with u55c.context():
+            await plugin.reports("device_in_use", 1, device=u55c.id)
+        await plugin.reports("device_in_use", 0, device=u55c.id)
+    finally:
+        plugin.kubelet.containers.clear()
+    await plugin.reports("device_in_use", None, device=u55c.id)
