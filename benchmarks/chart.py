@@ -2,12 +2,12 @@
 
 from xml.sax.saxutils import escape
 
-_COLOURS = ("#2563eb", "#9ca3af")
-_LABELS, _BARS, _BAR = 280, 360, 13
+_COLOURS = ("#2563eb", "#9ca3af", "#4b5563")
+_LABELS, _BARS, _BAR = 380, 360, 13
 
 
 def number(value):
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+    return f"{value:,.0f}" if value >= 10 else f"{value:.{1 if value >= 1 else 2}f}"
 
 
 def _text(x, y, words, anchor="start"):

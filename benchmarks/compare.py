@@ -1,43 +1,15 @@
-"""Measures fpgaplugin, and any other plugin beside it. docs/performance.md has the method."""
+"""Measures this tree beside its last release. docs/performance.md has the method."""
 
 import argparse
 import asyncio
+import os
 import sys
-from dataclasses import dataclass
+import time
 from pathlib import Path
 
-from benchmarks import chart, measures, sandbox
-from benchmarks.bench import NODE_NAME, Bench, PluginEnded
-from tests.support.api_server import JsonHandler, listening, write_kubeconfig
-
-
-class _AnyNode(JsonHandler):
-    """An API server that answers every request with this Node."""
-
-    def do_GET(self):
-        self.read()
-        self.reply(200, {"apiVersion": "v1", "kind": "Node", "metadata": {"name": NODE_NAME}}, {})
-
-    do_PATCH = do_POST = do_GET
-
-
-@dataclass
-class Plugin:
-    name: str
-    command: list
-    command_with_api: list
-    has_metrics: bool
-    #: Seconds to spend on hot-plug samples. One that polls needs longer to give enough.
-    patience: float
-    tries: int = 1
-
-
-def plugins(arguments, kubeconfig):
-    ours, access = [str(Path(sys.executable).with_name("fpgaplugin"))], f"-kubeconfig={kubeconfig}"
-    yield Plugin("fpgaplugin", ours, [*ours, access, "-publish=labels,topology,events"], True, 20)
-    if arguments.peer:  # Intel's does not start without an API server
-        command = [str(arguments.peer.absolute()), access]
-        yield Plugin(arguments.peer_name, command, command, False, 70, tries=4)
+from benchmarks import api_server, chart, idle, measures, sandbox
+from benchmarks.bench import Bench, PluginEnded
+from benchmarks.plugins import plugins
 
 
 async def take_on(bench, plugin, take):
@@ -52,16 +24,36 @@ async def take_on(bench, plugin, take):
 
 async def measure(arguments):
     rows = {}
-    with sandbox.memory_folder() as folder, listening(_AnyNode) as server:
-        write_kubeconfig(folder / "kubeconfig", server.url)
-        bench, subjects = Bench(folder), [*plugins(arguments, folder / "kubeconfig")]
-        for take in measures.ALL:
-            if not arguments.only or take.__name__ in arguments.only:
-                for plugin in subjects:
-                    for name, unit, value in await take_on(bench, plugin, take):
-                        print(f"{plugin.name}: {name}: {value:.2f} {unit}", file=sys.stderr)
-                        rows.setdefault((name, unit), {})[plugin.name] = value
+
+    def note(plugin, row):
+        name, unit, value = row
+        print(f"{plugin.name}: {name}: {value:.2f} {unit}", file=sys.stderr)
+        rows.setdefault((name, unit), {})[plugin.name] = value
+
+    with sandbox.memory_folder() as folder, api_server.serving(folder) as access:
+        subjects = [*plugins(folder, access, arguments.peer, arguments.peer_name)]
+        if "idle" in arguments.only:  # first, since a bench hides the /sys and /dev that it needs
+            for plugin, row in await idle.measure(subjects):
+                note(plugin, row)
+        bench = Bench(folder)
+        for take in (take for take in measures.ALL if take.__name__ in arguments.only):
+            for plugin in subjects:
+                for row in await take_on(bench, plugin, take):
+                    note(plugin, row)
     return rows, [plugin.name for plugin in subjects]
+
+
+def table(rows, names):
+    """In Markdown. The last column is the first plugin's figure as a share of the second's."""
+    lines = [
+        ["Measurement", *names, f"{names[0]} / {names[1]}"],
+        ["---", *["---:"] * (len(names) + 1)],
+    ]
+    for (name, unit), values in rows.items():
+        cells = [f"{chart.number(values[n])} {unit}" if n in values else "none" for n in names]
+        ours, theirs = map(values.get, names[:2])
+        lines.append([name, *cells, f"{ours / theirs:.2f}" if ours and theirs else ""])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def main():
@@ -69,16 +61,19 @@ def main():
     parser.add_argument("--peer", type=Path, help="another plugin's binary")
     parser.add_argument("--peer-name", default="peer")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
-    parser.add_argument("--only", nargs="+", choices=[take.__name__ for take in measures.ALL])
+    everything = ["idle", *(take.__name__ for take in measures.ALL)]
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     arguments = parser.parse_args()
     if arguments.peer and not arguments.peer.is_file():
         parser.error(f"{arguments.peer} is not a file")
     sandbox.enter()
+    start = time.monotonic()
     rows, names = asyncio.run(measure(arguments))
-    print("| |", " | ".join(names), "|\n|---" + "|---:" * len(names) + "|")
-    for (name, unit), values in rows.items():
-        cells = [f"{chart.number(values[n])} {unit}" if n in values else "none" for n in names]
-        print("|", name, "|", " | ".join(cells), "|")
+    print(table(rows, names))
+    print(
+        f"\nThat took {time.monotonic() - start:.0f} s on {os.cpu_count()} cores, "
+        f"with a load average of {os.getloadavg()[1]:.1f}."
+    )
     if arguments.chart:
         arguments.chart.write_text(chart.render(rows, names))
 

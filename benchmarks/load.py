@@ -1,20 +1,41 @@
-"""Keeps a plugin busy, from another process: ``python -m benchmarks.load scrape|storm``."""
+"""Keeps a plugin busy, from another process: ``python -m benchmarks.load scrape|crowd|storm``."""
 
+import socket
 import sys
 import time
-import urllib.request
+from contextlib import ExitStack, suppress
 
 from tests.support.uevents import inject
 
-METRICS = "http://127.0.0.1:9464/metrics"
+METRICS = ("127.0.0.1", 9464)
 LONGEST = 120
+CROWD = 60
+
+
+def _ask():
+    client = socket.create_connection(METRICS)
+    client.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+    return client
+
+
+def _read_to_the_end(client):
+    return b"".join(iter(lambda: client.recv(1 << 20), b""))
 
 
 def scrape():
     start = time.perf_counter()
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(METRICS) as response:
-        response.read()
-    return time.perf_counter() - start
+    with _ask() as client:
+        answer = _read_to_the_end(client)
+    took = time.perf_counter() - start
+    assert b"\nfpgaplugin_temperature_celsius{" in answer, answer[:200]
+    return took
+
+
+def crowd():
+    with ExitStack() as stack:
+        for client in [stack.enter_context(_ask()) for _ in range(CROWD)]:
+            with suppress(ConnectionError):  # its time ran out
+                _read_to_the_end(client)
 
 
 def storm():
@@ -24,10 +45,10 @@ def storm():
 
 
 if __name__ == "__main__":
-    work, period = {"scrape": (scrape, 0.1), "storm": (storm, 0.01)}[sys.argv[1]]
+    loads = {"scrape": (scrape, 0.1), "crowd": (crowd, 0.5), "storm": (storm, 0.01)}
+    work, period = loads[sys.argv[1]]
+    print("started", flush=True)
     start = time.monotonic()
     for turn in range(int(LONGEST / period)):
         work()
-        if turn == 0:
-            print("started", flush=True)
         time.sleep(max(0, start + (turn + 1) * period - time.monotonic()))

@@ -9,14 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 _INSIDE = "BENCHMARK_SANDBOX"
+_SCRIPT = f'ip link set lo up; export {_INSIDE}=$(readlink /proc/self/ns/mnt); exec "$@"'
+#: Runs the command that follows it in new namespaces. It needs no root.
+COMMAND = ["unshare", "--map-root-user", "--mount", "--net", "sh", "-ec", _SCRIPT, "sh"]
 
 
 def enter():
-    """Start this program again in new namespaces, unless it is in them already. Needs no root."""
+    """Start this program again in new namespaces, unless it is in them already."""
     if os.environ.get(_INSIDE) != os.readlink("/proc/self/ns/mnt"):
-        script = f'ip link set lo up; export {_INSIDE}=$(readlink /proc/self/ns/mnt); exec "$@"'
-        unshare = ["unshare", "--map-root-user", "--mount", "--net", "sh", "-ec", script, "sh"]
-        os.execvp("unshare", [*unshare, sys.executable, *sys.orig_argv[1:]])
+        os.execvp(COMMAND[0], [*COMMAND, sys.executable, *sys.orig_argv[1:]])
 
 
 def mount(*arguments):

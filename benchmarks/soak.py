@@ -36,6 +36,8 @@ PATIENCE = 60
 #: Bounded caches fill for longer than a short run's warm-up, and gRPC's thread pool breathes.
 ALLOWANCE = {"RSS KiB": 6144, "peak RSS KiB": 8192, "threads": 2}
 QUIET_SECONDS = 2
+# A namespace's time on a resource is kept for a day after its last pod, by design.
+NOT_COUNTED = ("#", "fpgaplugin_device_seconds_total")
 
 
 class Failed(Exception):
@@ -106,13 +108,16 @@ class Soak:
 
     async def footprint(self):
         pid, metrics = self.daemon.process.pid, await self.scrape()
+        names = [*os.scandir(self.world.kubelet.plugin_dir)]
+        # Whether a socket has its one spare name depends on when the kubelet last restarted.
+        spares = [n for n in Counter(name.inode() for name in names).values() if n > 1]
         return {
             "RSS KiB": sandbox.status(pid, "VmRSS"),
             "peak RSS KiB": sandbox.status(pid, "VmHWM"),
             "threads": sandbox.status(pid, "Threads"),
             "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
-            "sockets": len(os.listdir(self.world.kubelet.plugin_dir)),
-            "series": sum(not line.startswith("#") for line in metrics.splitlines()),
+            "sockets": len(names) - len(spares),
+            "series": sum(not line.startswith(NOT_COUNTED) for line in metrics.splitlines()),
         }
 
     async def run(self, operations, *, cdi):

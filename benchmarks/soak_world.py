@@ -121,7 +121,7 @@ class World:
         if fault not in KEEPS_ITS_NAME:  # its name is whichever the daemon happened to see last
             return len(found) <= 1 and all(health == "Unhealthy" for _, health in found)
         function = card.functions[index]
-        if function == NOTHING:
+        if function == NOTHING and card.driver != "xrt":
             return not found
         resource = ALIAS if self.aliased and function == NLB3 else f"intel.com/fpga-{function}"
         if card.driver == "xrt":
