@@ -16,14 +16,11 @@ from fpgaplugin.cli import normalize
 from fpgaplugin.config import Sources
 from fpgaplugin.config.settings import SETTINGS
 from fpgaplugin.sim.daemon import clean_environment
-from fpgaplugin.sim.kubelet import StandInKubelet
-from tests.support.api_server import ApiServer
-from tests.support.metrics import scrape
+from manual import pages
 from tests.support.names import AF0
-from tests.support.trees import write
 
 PROJECT = Path(__file__).parents[1]
-PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CONTRIBUTING.md", *sorted(PROJECT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 
 
@@ -35,31 +32,32 @@ def blocks(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
-def test_every_setting_has_its_row():
-    rows = re.findall(r"^\| `--([\w-]+)` \|(.*?)\|(.*?)\|", page("configuration.md"), re.MULTILINE)
-    documented = {key: (default.strip(" `") or None, "yes" in live) for key, default, live in rows}
-
-    assert documented == {k: (s.default, s.live) for k, s in SETTINGS.items() if s.metavar}
-    assert [key for key in SETTINGS if f"{key}` |" not in page("configuration.md")] == []
+@pytest.mark.parametrize("name", pages.PAGES)
+def test_the_reference_is_what_the_source_gives(name):
+    """If it is not, run `make reference`."""
+    assert (pages.FOLDER / name).read_text(encoding="utf-8") == pages.PAGES[name]()
 
 
-async def test_the_metrics_of_every_feature_are_those_in_the_reference(root, node, serve):
-    node.plug(), node.plug("xrt")
-    write(root, {"bitstreams": None, "plugins_registry": None})
-    exported = set()
-    with ApiServer.running(root) as server:
-        server.put("nodes", {"metadata": {"name": "n"}})
-        flags = [f"--kubeconfig={server.kubeconfig}", "--node-name=n", "--publish=labels"]
-        flags += [f"--{name}-dir={root}/{name}s" for name in ("bitstream", "state", "cdi")]
-        for api in ("device-plugin", "dra"):
-            async with StandInKubelet.running(root), serve(*flags, "--api", api) as daemon:
-                exported |= set(re.findall(r"# TYPE (fpgaplugin_\w+)", (await scrape(daemon)).text))
+def test_every_metric_that_is_named_exists():
+    named = re.compile(r"\bfpgaplugin_[a-z_]*[a-z]\b")
+    known = set(named.findall(page("reference/metrics.md")))
+    assert {name for path in PAGES for name in named.findall(path.read_text())} - known == set()
 
-    documented = set(re.findall(r"`(fpgaplugin_\w+)", "".join(p.read_text() for p in PAGES)))
-    # A sensor's series exist only where a card has one; the Prometheus suite covers those.
-    sensors = page("metrics.md").partition("\n## Sensors")[2].partition("\n## ")[0]
-    assert exported - documented == set()
-    assert {name for name in documented - exported if name not in sensors} == set()
+
+def test_the_tutorial_runs_and_prints_what_it_shows(root):
+    environ = clean_environment() | {"TMPDIR": str(root)}
+    environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    # The daemon is stopped even if a step fails, and what was being cleaned is listed again.
+    script = "".join(blocks(page("tutorial.md"), "sh")).replace(
+        "fpgaplugin list\n",
+        "trap 'kill $! || true; wait' EXIT\n"
+        "until [ $(fpgaplugin list | grep -c wiped) = 2 ]; do sleep 0.2; done; fpgaplugin list\n",
+        1,
+    )
+    printed = subprocess.check_output(["sh", "-ec", script], env=environ, text=True)
+    assert [
+        text for text in blocks(page("tutorial.md"), "text") if text.strip() not in printed
+    ] == []
 
 
 def test_every_exported_name_is_in_the_library_guide():
@@ -82,20 +80,21 @@ def test_links_lead_somewhere(path):
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    readme = (PROJECT / "README.md").read_text()
+def test_the_index_and_the_site_list_every_page():
+    listed = re.findall(r"\]\((.*?\.md)\)", page("index.md"))
+    names = [str(path.relative_to(PROJECT / "docs")) for path in PAGES[2:]]
 
-    assert [path.name for path in PAGES[2:] if f"(docs/{path.name})" not in readme] == []
+    assert sorted(["index.md", *listed]) == sorted(names)
+    assert re.findall(r"\S+\.md", (PROJECT / "mkdocs.yml").read_text()) == ["index.md", *listed]
 
 
 def test_the_readme_repeats_the_published_figures():
-    def pairs(text):
-        return re.findall(r"\| ([\d.,]+)[ \w]* \| ([\d.,]+)[ \w]* \|", text.replace("*", ""))
-
-    repeated = {(ours, intels) for intels, ours in pairs((PROJECT / "README.md").read_text())}
+    figure = r"\| ([\d.,]+) [\w/]+ "
+    repeated = re.findall(figure * 2, (PROJECT / "README.md").read_text())
+    published = re.findall(figure * 3, page("performance.md"))
 
     assert len(repeated) == 5
-    assert repeated - set(pairs(page("performance.md"))) == set()
+    assert set(repeated) - {(intels, ours) for ours, _, intels in published} == set()
 
 
 def test_every_command_shown_has_only_flags_that_exist():
@@ -115,7 +114,8 @@ def test_every_command_shown_has_only_flags_that_exist():
             "--help",
             *(flag for option in getattr(command, "params", []) for flag in option.opts),
         }
-        given = {word.partition("=")[0] for word in words if word.startswith("-")}
+        own = words[: words.index("--")] if "--" in words else words
+        given = {word.partition("=")[0] for word in own if re.match("-.", word)}
         if command is None or given - flags:
             unknown.append(line)
     assert (len(shown) > 30, unknown) == (True, [])

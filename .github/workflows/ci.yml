@@ -32,6 +32,9 @@ jobs:
       - name: Allow the user namespaces in which the tests inject uevents
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test
+      - run: make docs
+      - if: matrix.python == '3.11'
+        run: .venv/bin/pytest -o timeout=600 tests/e2e/host/test_pythons.py -k lowest
 
   image:
     runs-on: ${{ matrix.runner }}
