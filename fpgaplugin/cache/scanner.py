@@ -7,15 +7,15 @@
 
 import logging
 import math
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
-from attrs import define, field, frozen
+from attrs import frozen
 
 from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
+from fpgaplugin.cache.roster import Entry, Moves, Roster
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.drivers import Discovery, Probe
 from fpgaplugin.drivers.linux import usb
@@ -26,6 +26,9 @@ log = logging.getLogger(__name__)
 HUNG_AFTER = 5.0
 # The end of programming sends no event, and a pod may be waiting for it.
 _BUSY_RETRY = 0.2
+# An event can miss entries that came with the one it names. Listing the folders for those takes
+# longer the more cards there are, so it waits until the named one has been read and offered.
+_RELIST_DELAY = 0.01
 # A word of each card that looks for a cable, since no event says whose a new cable is.
 _ANY_CABLE = "any cable"
 
@@ -36,30 +39,7 @@ class _Look:
     probe: Probe
 
 
-@define(eq=False)
-class _Entry:
-    """A name in one of the folders where cards appear."""
-
-    folder: str
-    name: str
-    #: The names by which an event can refer to it.
-    words: frozenset[str] = frozenset()
-    #: What to poll; None if only a full read will do.
-    probe: Probe | None = None
-    #: Held by the thread that is using its probe or its memory.
-    turn: threading.Lock = field(factory=threading.Lock)
-    #: For its driver.
-    memory: dict[str, object] = field(factory=dict)
-    reading: bool = False
-    seen: bool = False
-    hung: bool = False
-    #: The rules by which it was last read.
-    discovery: Discovery | None = None
-    #: The names of everything in its group, where a rule could go by them.
-    mates: frozenset[str] = frozenset()
-
-
-def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look | None:
+def _look(discovery: Discovery, entry: Entry, earlier: Probe | None) -> _Look | None:
     """Runs on a reader thread. None means that nothing has changed since ``earlier``."""
     with entry.turn:
         if earlier and not earlier.changed():
@@ -69,7 +49,7 @@ def _look(discovery: Discovery, entry: _Entry, earlier: Probe | None) -> _Look |
         return _Look(drivers.read(probe, entry.folder, entry.name), probe)
 
 
-def _has_changed(entry: _Entry, probe: Probe) -> bool:
+def _has_changed(entry: Entry, probe: Probe) -> bool:
     """True too if another thread is reading it, since that read may be too early to tell."""
     if not entry.turn.acquire(blocking=False):
         return True
@@ -107,15 +87,16 @@ class Scanner:
         self._tracker = tracker
         self._scanned = scanned
         self._readers: Readers[_Look | None] = Readers(wake)
-        self._entries: dict[str, dict[str, _Entry]] = {folder: {} for folder in drivers.FOLDERS}
-        self._by_word: dict[str, set[_Entry]] = {}
+        self._roster = Roster()
+        #: The words of the events that have yet to be looked up, each with its time.
+        self._heard: dict[str, float] = {}
         #: Each with the time of the oldest event that it has yet to answer.
-        self._dirty: dict[_Entry, float] = {}
-        self._reads: dict[Read[_Look | None], tuple[_Entry, float]] = {}
-        self._busy: dict[_Entry, float] = {}
+        self._dirty: dict[Entry, float] = {}
+        self._reads: dict[Read[_Look | None], tuple[Entry, float]] = {}
+        self._busy: dict[Entry, float] = {}
         self._strays: set[str] = set()
         self._poll_due = self._poll_fully = False
-        self._relist_since: float | None = time.monotonic()
+        self._relist_due = time.monotonic()
 
     def close(self) -> None:
         self._readers.close()
@@ -129,9 +110,9 @@ class Scanner:
     def next_due(self) -> float:
         started = (read.started for read, _ in self._awaited())
         hung = min(filter(None, started), default=math.inf) + HUNG_AFTER
-        return min(hung, self._tracker.next_due, *self._busy.values())
+        return min(hung, self._relist_due, self._tracker.next_due, *self._busy.values())
 
-    def hint(self, words: Iterable[str], *, arrival: bool) -> bool:
+    def hint(self, words: Collection[str], *, arrival: bool) -> bool:
         """Take in the names in an event. Return whether it may concern a card.
 
         ``arrival`` says that the event is of a kind that a new card causes.
@@ -140,7 +121,7 @@ class Scanner:
         if self.discovery.jtag:
             words = [_ANY_CABLE if usb.EVENT_NAME.fullmatch(word) else word for word in words]
         for word in words:
-            entries = self._by_word.get(word, ())
+            entries = self._roster.called(word)
             for entry in entries:
                 if arrival or self._tracker.card(entry):
                     self._dirty.setdefault(entry, now)
@@ -149,27 +130,26 @@ class Scanner:
                 relevant = True
                 if not entries:
                     self._strays.add(word)
-        if relevant and self._relist_since is None:
-            self._relist_since = now
+        for word in words if relevant else ():
+            self._heard.setdefault(word, now)
         return relevant
 
     def is_answering(self, words: Iterable[str]) -> bool:
         """Whether a hint with these names has yet to be answered by a card that is not hung."""
-        entries = (entry for word in words for entry in self._by_word.get(word, ()))
+        entries = (entry for word in words for entry in self._roster.called(word))
         return any((entry.reading or entry in self._dirty) and not entry.hung for entry in entries)
 
     def poll(self, *, full: bool) -> None:
         """Look again at what changes without an event or, if ``full``, at everything."""
-        self._relist_since = self._relist_since or time.monotonic()
+        self._relist_due = min(self._relist_due, time.monotonic())
         self._poll_due = True
         self._poll_fully |= full
 
     def suspicions(self) -> Iterator[bool]:
-        """For each folder and entry, whether a poll may find it changed. Any thread can ask."""
-        polled = [(e, e.probe) for entries in self._entries.values() for e in [*entries.values()]]
+        """For the folders and each entry, whether a poll may find a change. Any thread can ask."""
+        polled = [(entry, entry.probe) for entry in self._roster]
         yield not all(probe for _, probe in polled)
-        for folder, entries in self._entries.items():
-            yield entries.keys() != set(drivers.entries(self.discovery, folder))
+        yield not self._roster.is_current(self.discovery)
         for entry, probe in polled:
             if probe and probe.watching:
                 yield _has_changed(entry, probe)
@@ -177,14 +157,12 @@ class Scanner:
     def advance(self) -> float | None:
         """Do all that is due. If a card changed, return the time of the event behind that."""
         now = time.monotonic()
-        causes = []
-        if self._relist_since is not None:
-            if self._relist(self._relist_since):
-                causes.append(self._relist_since)
-            self._relist_since = None
+        causes = [self._follow_hints()] if self._heard else []
+        if self._relist_due <= now:
+            causes.append(self._relist())
         for read in self._readers.collect():
             entry, since = self._reads.pop(read)
-            if self._is_listed(entry) and self._finish(entry, read):
+            if entry in self._roster and self._finish(entry, read):
                 causes.append(since)
         if self.give_up(now - HUNG_AFTER) | self._tracker.review():
             causes.append(now)
@@ -199,7 +177,7 @@ class Scanner:
         polled = self._begin_poll(now) if self._poll_due else []
         self._readers.submit(reads, urgent=True)
         self._readers.submit(polled)
-        return min(causes, default=None)
+        return min(filter(None, causes), default=None)
 
     def give_up(self, started_before: float) -> bool:
         """Call the cards hung whose reads began before this time. Return whether there are any."""
@@ -213,40 +191,31 @@ class Scanner:
                 )
         return changed
 
-    def _awaited(self) -> Iterator[tuple[Read[_Look | None], _Entry]]:
+    def _awaited(self) -> Iterator[tuple[Read[_Look | None], Entry]]:
         """The reads under way, less those that are hung or whose entry has gone."""
         for read, (entry, _) in self._reads.items():
-            if not entry.hung and self._is_listed(entry):
+            if not entry.hung and entry in self._roster:
                 yield read, entry
 
-    def _is_listed(self, entry: _Entry) -> bool:
-        return self._entries[entry.folder].get(entry.name) is entry
+    def _follow_hints(self) -> float | None:
+        """If a card has gone, return the time of the event behind that."""
+        heard, self._heard = self._heard, {}
+        since, moves = min(heard.values()), self._roster.look_up(self.discovery, heard)
+        self._relist_due = min(self._relist_due, since + (_RELIST_DELAY if moves else 0))
+        return self._take_in(moves, since) if moves else None
 
-    def _relist(self, since: float) -> bool:
+    def _relist(self) -> float | None:
+        since, self._relist_due = self._relist_due, math.inf
+        return self._take_in(self._roster.relist(self.discovery), since)
+
+    def _take_in(self, moves: Moves, since: float) -> float | None:
         changed = False
-        for folder, entries in self._entries.items():
-            names = set(drivers.entries(self.discovery, folder))
-            moved = names.symmetric_difference(entries)
-            for name in moved - names:
-                entry = entries.pop(name)
-                self._index(entry, frozenset())
-                self._dirty.pop(entry, None)
-                self._busy.pop(entry, None)
-                changed |= self._tracker.observe(entry, None)
-            for name in sorted(moved & names):
-                entries[name] = entry = _Entry(folder, name)
-                self._index(entry, frozenset({name}))
-                self._dirty[entry] = since
-        return changed
-
-    def _index(self, entry: _Entry, words: frozenset[str]) -> None:
-        for word in entry.words - words:
-            self._by_word[word].remove(entry)
-            if not self._by_word[word]:
-                del self._by_word[word]
-        for word in words - entry.words:
-            self._by_word.setdefault(word, set()).add(entry)
-        entry.words = words
+        for entry in moves.went:
+            self._dirty.pop(entry, None)
+            self._busy.pop(entry, None)
+            changed |= self._tracker.observe(entry, None)
+        self._dirty |= dict.fromkeys(moves.came, since)
+        return since if changed else None
 
     def _adopt_strays(self, now: float) -> None:
         """An FPGA's name that no card answers to means that some card has gained a part."""
@@ -254,32 +223,32 @@ class Scanner:
         if not self._strays or any(started > now - _BUSY_RETRY for started in fresh):
             return  # most often it is a new card, whose first read is about to claim it
         strays, self._strays = self._strays, set()
-        if any(drivers.exists(self.discovery, word) for word in strays - self._by_word.keys()):
+        unclaimed = (word for word in strays if not self._roster.called(word))
+        if any(drivers.exists(self.discovery, word) for word in unclaimed):
             self._poll_due = self._poll_fully = True
 
     def _begin_poll(self, now: float) -> list[Read[_Look | None]]:
         full, self._poll_due, self._poll_fully = self._poll_fully, False, False
         reads = []
-        for entries in self._entries.values():
-            for entry in entries.values():
-                if entry.reading and full:
-                    self._dirty.setdefault(entry, now)
-                elif not entry.reading and (full or entry.probe is None or entry.probe.watching):
-                    reads.append(self._begin(entry, now, None if full else entry.probe))
+        for entry in self._roster:
+            if entry.reading and full:
+                self._dirty.setdefault(entry, now)
+            elif not entry.reading and (full or entry.probe is None or entry.probe.watching):
+                reads.append(self._begin(entry, now, None if full else entry.probe))
         return reads
 
-    def _begin(self, entry: _Entry, since: float, earlier: Probe | None) -> Read[_Look | None]:
+    def _begin(self, entry: Entry, since: float, earlier: Probe | None) -> Read[_Look | None]:
         read = Read(partial(_look, self.discovery, entry, earlier))
         entry.reading = True
         self._reads[read] = entry, since
         return read
 
-    def _fail(self, entry: _Entry, fault: Fault) -> bool:
+    def _fail(self, entry: Entry, fault: Fault) -> bool:
         entry.seen, entry.probe = True, None
         outline = drivers.outline(self.discovery, entry.folder, entry.name)
         return self._tracker.observe_failure(entry, fault, outline)
 
-    def _unsure(self, entry: _Entry, probe: Probe) -> set[str]:
+    def _unsure(self, entry: Entry, probe: Probe) -> set[str]:
         """A hot sensor that has gone has not cooled, unless new rules are why it is not read."""
         same_rules = probe.discovery == entry.discovery
         earlier = self._tracker.evidence(entry) if same_rules else set()
@@ -287,15 +256,14 @@ class Scanner:
 
     def _introduce(self, group: str) -> None:
         """A sensors rule that names one chip of a card is for them all, so they are read again."""
-        listed = (entry for entries in self._entries.values() for entry in entries.values())
-        members = {e: c for e in listed if (c := self._tracker.card(e)) and c.group == group}
+        members = {e: c for e in self._roster if (c := self._tracker.card(e)) and c.group == group}
         names = frozenset(name for card in members.values() for name in card.names)
         for entry in members:
             if entry.mates != names:
                 entry.mates, entry.seen = names, False
                 self._dirty.setdefault(entry, time.monotonic())
 
-    def _finish(self, entry: _Entry, read: Read[_Look | None]) -> bool:
+    def _finish(self, entry: Entry, read: Read[_Look | None]) -> bool:
         entry.reading, was_hung, entry.hung = False, entry.hung, False
         if was_hung:  # what it read before it blocked is too old to trust
             self._dirty.setdefault(entry, time.monotonic())
@@ -316,7 +284,7 @@ class Scanner:
         self._scanned(read.seconds, not sound and card is not None and _misread(card))
         # Any part of a card that is not whole may be the next to change.
         entry.seen, entry.probe = True, read.result.probe if sound else None
-        self._index(entry, frozenset({entry.name, *(_words(card) if card else ())}))
+        self._roster.call(entry, frozenset({entry.name, *(_words(card) if card else ())}))
         changed = self._tracker.observe(entry, card, self._unsure(entry, read.result.probe))
         entry.discovery = read.result.probe.discovery
         if card and card.group and any(rule.cards for rule in self.discovery.sensors):

@@ -1,8 +1,9 @@
 """Turns sysfs into :class:`~fpgaplugin.hardware.Card` values, one package per card family.
 
 Looking never changes a card: nothing here opens a device node, writes a file, or reads a file that
-clears on reading. Reads can block, so only :func:`entries`, :func:`exists`, :func:`outline`,
-:func:`join` and :func:`current_nodes`, which read no attribute, may run on the event loop.
+clears on reading. Reads can block, so only :func:`entries`, :func:`is_entry`, :func:`lineage`,
+:func:`exists`, :func:`outline`, :func:`join` and :func:`current_nodes`, which read no attribute,
+may run on the event loop.
 """
 
 import os
@@ -44,6 +45,7 @@ SUBSYSTEMS = frozenset({"pci"}).union(*(driver.subsystems for driver in DRIVERS)
 KERNEL_DRIVERS = frozenset[str]().union(*(driver.kernel_drivers for driver in DRIVERS))
 FPGA_NAME = _any_of(name for driver in DRIVERS for name in driver.part_names)
 MANAGEMENT_NODE = _any_of(name for driver in DRIVERS for name in driver.programming_nodes)
+_PARTS = "bus/platform/devices"
 
 
 def driver_of(card: Card) -> Driver:
@@ -55,9 +57,22 @@ def entries(discovery: Discovery, folder: str) -> list[str]:
     return sysfs.listing(f"{discovery.sysfs_root}/{folder}")
 
 
+def is_entry(discovery: Discovery, folder: str, name: str) -> bool:
+    """Whether :func:`entries` would have this name, which is one step of a path."""
+    path = f"{discovery.sysfs_root}/{folder}/{name}"
+    return name not in ("", ".", "..") and os.path.lexists(path)
+
+
+def lineage(discovery: Discovery, name: str) -> list[str]:
+    """A name from an event and, for a card's part, those of the devices that it is beneath."""
+    link = f"{discovery.sysfs_root}/{_PARTS}/{name}"
+    path = sysfs.follow(link) if FPGA_NAME.fullmatch(name) else link
+    return [name] if path == link else path.removeprefix(f"{discovery.sysfs_root}/").split("/")
+
+
 def exists(discovery: Discovery, name: str) -> bool:
     """Whether a card's part of this name is there, as opposed to having just been removed."""
-    folders = discovery.dev_root, discovery.sysfs_root / "bus/platform/devices"
+    folders = discovery.dev_root, discovery.sysfs_root / _PARTS
     return any(os.path.lexists(folder / name) for folder in folders)
 
 

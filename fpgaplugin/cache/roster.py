@@ -1,0 +1,105 @@
+"""The names in the folders where cards appear, and the words by which events refer to them."""
+
+import threading
+from collections.abc import Collection, Iterable, Iterator
+
+from attrs import define, field
+
+from fpgaplugin import drivers
+from fpgaplugin.drivers import Discovery, Probe
+
+
+@define(eq=False)
+class Entry:
+    """A name in one of the folders where cards appear."""
+
+    folder: str
+    name: str
+    #: The names by which an event can refer to it.
+    words: frozenset[str] = frozenset()
+    #: What to poll; None if only a full read will do.
+    probe: Probe | None = None
+    #: Held by the thread that is using its probe or its memory.
+    turn: threading.Lock = field(factory=threading.Lock)
+    #: For its driver.
+    memory: dict[str, object] = field(factory=dict)
+    reading: bool = False
+    seen: bool = False
+    hung: bool = False
+    #: The rules by which it was last read.
+    discovery: Discovery | None = None
+    #: The names of everything in its group, where a rule could go by them.
+    mates: frozenset[str] = frozenset()
+
+
+@define
+class Moves:
+    came: list[Entry] = field(factory=list)
+    went: list[Entry] = field(factory=list)
+
+
+class Roster:
+    """Any thread can iterate over it, and ask whether it :meth:`is_current`."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, dict[str, Entry]] = {folder: {} for folder in drivers.FOLDERS}
+        self._by_word: dict[str, set[Entry]] = {}
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter([entry for entries in self._entries.values() for entry in [*entries.values()]])
+
+    def __contains__(self, entry: Entry) -> bool:
+        return self._entries[entry.folder].get(entry.name) is entry
+
+    def called(self, word: str) -> Collection[Entry]:
+        return self._by_word.get(word, ())
+
+    def call(self, entry: Entry, words: frozenset[str]) -> None:
+        """Have an entry answer to these words, and to no others."""
+        for word in entry.words - words:
+            self._by_word[word].remove(entry)
+            if not self._by_word[word]:
+                del self._by_word[word]
+        for word in words - entry.words:
+            self._by_word.setdefault(word, set()).add(entry)
+        entry.words = words
+
+    def is_current(self, discovery: Discovery) -> bool:
+        return all(
+            entries.keys() == set(drivers.entries(discovery, folder))
+            for folder, entries in self._entries.items()
+        )
+
+    def relist(self, discovery: Discovery) -> Moves:
+        moves = Moves()
+        for folder, entries in self._entries.items():
+            self._toggle(folder, entries.keys() ^ drivers.entries(discovery, folder), moves)
+        return moves
+
+    def look_up(self, discovery: Discovery, words: Iterable[str]) -> Moves | None:
+        """Like :meth:`relist` for just what these words lead to, however many cards there are.
+
+        None if they lead to no entry, old or new.
+        """
+        names: set[str] = set()
+        for word in words:
+            known = (entry.name for entry in self.called(word))
+            names.update(known if word in self._by_word else drivers.lineage(discovery, word))
+        moves, is_traced = Moves(), False
+        for folder, entries in self._entries.items():
+            before = entries.keys() & names
+            now = {name for name in names if drivers.is_entry(discovery, folder, name)}
+            is_traced |= bool(before or now)
+            self._toggle(folder, before ^ now, moves)
+        return moves if is_traced else None
+
+    def _toggle(self, folder: str, names: Iterable[str], moves: Moves) -> None:
+        entries = self._entries[folder]
+        for name in sorted(names):
+            if entry := entries.pop(name, None):
+                self.call(entry, frozenset())
+                moves.went.append(entry)
+            else:
+                entries[name] = entry = Entry(folder, name)
+                self.call(entry, frozenset({name}))
+                moves.came.append(entry)
