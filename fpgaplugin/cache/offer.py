@@ -191,10 +191,12 @@ def _as_before_cleaning(inventory: Inventory, cleaning: Mapping[str, Card]) -> I
 
 
 def _restricted(
-    items: Collection[Item], inventory: Inventory, policy: Policy, restrictions: Restrictions
+    devices: Collection[Device],
+    claims: _Claims,
+    inventory: Inventory,
+    policy: Policy,
+    restrictions: Restrictions,
 ) -> Iterator[Device]:
-    claims = _Claims(inventory, items, restrictions.holds)
-    devices = [device for item in items for device in item.devices]
     namesakes = Counter(device.id for device in devices)
     for device in devices:
         card = inventory[device.card]
@@ -225,7 +227,8 @@ def make_offer(inventory: Inventory, policy: Policy, restrictions: Restrictions)
     items = items_of(inventory, policy)
     devices = [device for item in items for device in item.devices]
     if restrictions != Restrictions() or len({device.id for device in devices}) < len(devices):
-        devices = [*_restricted(items, inventory, policy, restrictions)]
+        claims = _Claims(inventory, items, restrictions.holds)
+        devices = [*_restricted(devices, claims, inventory, policy, restrictions)]
     resources: dict[str, dict[str, Device]] = defaultdict(dict)
     withheld = []
     for device in devices:
