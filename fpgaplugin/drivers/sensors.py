@@ -11,6 +11,7 @@ that the kernel takes for an unsigned one. Their limits can be in the wrong unit
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from attrs import evolve, field, frozen
 
@@ -102,6 +103,7 @@ def _is_possible(quantity: Quantity, value: float) -> bool:
     return bounds is None or bounds[0] <= value <= bounds[1]
 
 
+@lru_cache(maxsize=1024)
 def _doubt_of_value(quantity: Quantity, name: str, value: float) -> str | None:
     if not _is_possible(quantity, value):
         return "no card can measure that"
@@ -212,18 +214,28 @@ def _take(sensor: Sensor, set_aside: Callable[[SetAside], None]) -> Reading | No
     return Reading(sensor.quantity, sensor.source, sensor.name, value, sensor.read_limits())
 
 
-def _with_believed_limits(
-    reading: Reading, rule: SensorRule | None, is_die: bool, set_aside: Callable[[SetAside], None]
-) -> Reading:
-    limits = _Limits.of(reading.quantity, reading.limits, is_die)
+@lru_cache(maxsize=1024)  # cards of one model have the same limits, and those seldom change
+def _limits_to_show(
+    quantity: Quantity, rule: SensorRule | None, is_die: bool, *given: tuple[str, float]
+) -> _Limits:
+    limits = _Limits.of(quantity, dict(given), is_die)
     if rule and rule.limit:
         limits.doubted.pop("crit", None)
         limits.believed["crit"] = rule.limit
-    elif reading.quantity is Quantity.TEMPERATURE and (critical := limits.critical(is_die)):
+    elif quantity is Quantity.TEMPERATURE and (critical := limits.critical(is_die)):
         limits.believed["crit"] = critical
+    return limits
+
+
+def _with_believed_limits(
+    reading: Reading, rule: SensorRule | None, is_die: bool, set_aside: Callable[[SetAside], None]
+) -> Reading:
+    limits = _limits_to_show(reading.quantity, rule, is_die, *reading.limits.items())
     for limit, (bound, why) in limits.doubted.items():
         set_aside(SetAside(reading.quantity, reading.source, reading.sensor, bound, why, limit))
-    return reading if limits.believed == reading.limits else evolve(reading, limits=limits.believed)
+    if limits.believed == reading.limits:
+        return reading
+    return evolve(reading, limits={**limits.believed})
 
 
 def believable(

@@ -3,34 +3,33 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from attrs import asdict
-
 from fpgaplugin.cache import Device, Inventory, Offer
 from fpgaplugin.cache.devices import ports_of
 from fpgaplugin.cache.offer import cordon_on
-from fpgaplugin.metrics.exposition import Family, family
+from fpgaplugin.metrics.exposition import Family, Labels, family, labels
 from fpgaplugin.node.lease import Holder
 from fpgaplugin.node.status import Status
 from fpgaplugin.state.cards import CardState
 
 
-def identity(device: Device) -> dict[str, object]:
-    return {"card": device.card, "device": device.id, "resource": device.resource}
+def labels_of(device: Device, **more: object) -> Labels:
+    return labels(card=device.card, device=device.id, resource=device.resource, **more)
 
 
-def _description(device: Device, inventory: Inventory) -> dict[str, object]:
+def _description(device: Device, inventory: Inventory) -> Labels:
     # In the region modes the function is no part of the device, but is still worth seeing.
     ports = ports_of(device, inventory[device.card])
-    return identity(device) | {
-        "driver": device.driver,
-        "vendor": device.vendor,
-        "model": device.model,
-        "pci_address": device.pci and device.pci.address,
-        "numa_node": device.pci and device.pci.numa_node,
-        "interface_id": device.interface_id,
-        "function_id": ",".join(filter(None, (port.function_id for port in ports))) or None,
-        "shell": device.shell,
-    }
+    return labels_of(
+        device,
+        driver=device.driver,
+        vendor=device.vendor,
+        model=device.model,
+        pci_address=device.pci and device.pci.address,
+        numa_node=device.pci and device.pci.numa_node,
+        interface_id=device.interface_id,
+        function_id=",".join([port.function_id for port in ports if port.function_id]) or None,
+        shell=device.shell,
+    )
 
 
 def device_families(
@@ -42,7 +41,7 @@ def device_families(
         "fpgaplugin_devices",
         "Devices offered.",
         (
-            ({"resource": resource, "health": health}, counts[resource, healthy])
+            (labels(resource=resource, health=health), counts[resource, healthy])
             for resource in offer.resources
             for health, healthy in (("healthy", True), ("unhealthy", False))
         ),
@@ -55,7 +54,7 @@ def device_families(
     yield family(
         "fpgaplugin_device_healthy",
         "1 if a workload could use the device now; otherwise 0, with the reason.",
-        ((identity(d) | {"reason": d.fault and d.fault.reason}, d.healthy) for d in devices),
+        ((labels_of(d, reason=d.fault and d.fault.reason), d.healthy) for d in devices),
     )
     # Prometheus gives `namespace`, `pod` and `container` the values of the scraped pod.
     yield family(
@@ -63,12 +62,12 @@ def device_families(
         "The containers that have the device.",
         (
             (
-                identity(device)
-                | {
-                    "holder_namespace": holder.namespace,
-                    "holder_pod": holder.pod,
-                    "holder_container": holder.container,
-                },
+                labels_of(
+                    device,
+                    holder_namespace=holder.namespace,
+                    holder_pod=holder.pod,
+                    holder_container=holder.container,
+                ),
                 1,
             )
             for device in devices
@@ -83,9 +82,9 @@ def design_family(node: Status) -> Family:
         "fpgaplugin_device_loaded_info",
         "What is loaded on the device. The hash is known only of what the plugin loaded.",
         (
-            (identity(device) | asdict(design, recurse=False), 1)
+            (labels_of(device, function_id=it.function_id, name=it.name, sha256=it.sha256), 1)
             for device in node.offer.devices()
-            for design in filter(None, node.loaded(device))
+            for it in filter(None, node.loaded(device))
         ),
     )
 
@@ -95,7 +94,7 @@ def lifecycle_families(node: Status) -> Iterator[Family]:
         "fpgaplugin_device_stage",
         "Where the device is in its lifecycle, and whether it has been reset or wiped.",
         (
-            (identity(device) | {"stage": condition.stage, "cleaned": condition.cleaned}, 1)
+            (labels_of(device, stage=condition.stage, cleaned=condition.cleaned), 1)
             for device in node.offer.devices()
             if (condition := node.upkeep.get(device.key))
         ),
@@ -103,7 +102,7 @@ def lifecycle_families(node: Status) -> Iterator[Family]:
     yield family(
         "fpgaplugin_card_given_up",
         "1 for a card that recovery could not revive, with what was wrong and what was tried.",
-        (({"card": card, "story": story}, 1) for card, story in node.given_up.items()),
+        ((labels(card=card, story=story), 1) for card, story in node.given_up.items()),
     )
 
 
@@ -113,8 +112,8 @@ def card_families(inventory: Inventory, state: CardState) -> Iterator[Family]:
         "fpgaplugin_card_present",
         "1 for a card that is here, 0 for one that was seen on this node and is gone.",
         [
-            *(({"card": card.id, "model": card.model}, 1) for card in inventory.values()),
-            *(({"card": card.id, "model": card.model}, 0) for card in missing),
+            *((labels(card=card.id, model=card.model), 1) for card in inventory.values()),
+            *((labels(card=card.id, model=card.model), 0) for card in missing),
         ],
     )
     names = state.cordoned_names()
@@ -125,5 +124,5 @@ def card_families(inventory: Inventory, state: CardState) -> Iterator[Family]:
     yield family(
         "fpgaplugin_card_cordoned",
         "The cards that an operator has taken out of service.",
-        (({"card": card}, 1) for card in [*away, *(card.id for card in here)]),
+        ((labels(card=card), 1) for card in [*away, *(card.id for card in here)]),
     )

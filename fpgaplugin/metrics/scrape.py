@@ -13,7 +13,7 @@ from fpgaplugin.metrics.devices import (
     device_families,
     lifecycle_families,
 )
-from fpgaplugin.metrics.exposition import Family, collected, family, forget_old_labels
+from fpgaplugin.metrics.exposition import Family, collected, family, forget_old_labels, labels
 from fpgaplugin.metrics.sensors import sensor_families
 from fpgaplugin.metrics.usage import Ledger, activity_families
 from fpgaplugin.node.service import NodeService
@@ -45,11 +45,11 @@ def _status_families(node: Status) -> Iterator[Family]:
         ),
     ):
         if value is not None:
-            yield family(f"fpgaplugin_{name}", text, [({}, value)])
+            yield family(f"fpgaplugin_{name}", text, [(labels(), value)])
     yield family(
         "fpgaplugin_alias_devices",
         "Devices that have this alias's name, whatever their health.",
-        [({"alias": name}, count) for name, count in node.devices_by_alias.items()],
+        [(labels(alias=name), count) for name, count in node.devices_by_alias.items()],
     )
 
 

@@ -1,11 +1,12 @@
 """Series for sensor readings."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from attrs import frozen
 
 from fpgaplugin.cache import CardReadings, Quantity, Reading
-from fpgaplugin.metrics.exposition import Family, family
+from fpgaplugin.metrics.exposition import Family, family, labels
 
 
 @frozen
@@ -40,22 +41,25 @@ def sensor_families(cards: Mapping[str, CardReadings]) -> Iterator[Family]:
     yield family(
         "fpgaplugin_sensors_up",
         "1 if all of the card's sensors were read in time for this scrape.",
-        (({"card": card}, taken.complete) for card, taken in cards.items()),
+        ((labels(card=card), taken.complete) for card, taken in cards.items()),
     )
-    grouped: dict[Quantity, list[tuple[dict[str, str], Reading]]] = {}
+    grouped: dict[Quantity, list[tuple[str, Reading]]] = defaultdict(list)
     for card, taken in cards.items():
         for reading in taken.readings:
-            labels = {"card": card, "source": reading.source}
-            labels[_SERIES[reading.quantity].label] = reading.sensor
-            grouped.setdefault(reading.quantity, []).append((labels, reading))
+            grouped[reading.quantity].append((card, reading))
     for quantity, readings in grouped.items():
         series = _SERIES[quantity]
-        values = ((labels, reading.value) for labels, reading in readings)
+        name = series.label
+        values = [
+            (labels(card=card, source=r.source, **{name: r.sensor}), r.value)
+            for card, r in readings
+        ]
         yield family(series.name(), f"{series.text}.", values, series.kind)
         limits = [
-            (labels | {"limit": limit}, bound)
-            for labels, reading in readings
-            for limit, bound in reading.limits.items()
+            (labels(card=card, source=r.source, limit=limit, **{name: r.sensor}), bound)
+            for card, r in readings
+            if r.limits
+            for limit, bound in r.limits.items()
         ]
         if limits:
             yield family(series.name("limit"), f"The limits of {series.name()}.", limits)

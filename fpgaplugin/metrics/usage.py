@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from attrs import define
 
-from fpgaplugin.cache import CardReadings, Offer
-from fpgaplugin.metrics.devices import identity
-from fpgaplugin.metrics.exposition import Family, family
+from fpgaplugin.cache import Offer
+from fpgaplugin.metrics.devices import labels_of
+from fpgaplugin.metrics.exposition import Family, family, labels
 from fpgaplugin.node.lease import Lease, Scheduler
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.node.status import Status
@@ -84,7 +84,7 @@ class Ledger:
             "fpgaplugin_device_seconds",
             "The time for which devices have been held.",
             [
-                ({"holder_namespace": namespace or None, "resource": resource}, seconds)
+                (labels(holder_namespace=namespace or None, resource=resource), seconds)
                 for (namespace, resource), seconds in self._seconds.items()
             ],
             "counter",
@@ -100,16 +100,16 @@ def activity_families(node: Status) -> Iterator[Family]:
     known = [
         (device, activity)
         for device in node.offer.devices()
-        if (activity := node.readings.get(device.card, CardReadings()).activity)
+        if (taken := node.readings.get(device.card)) and (activity := taken.activity)
     ]
     yield family(
         "fpgaplugin_device_in_use",
         "For a held device whose driver can tell: 1 if a process has a context on it.",
-        ((identity(device), its.is_in_use) for device, its in known if node.leases_on(device)),
+        ((labels_of(device), its.is_in_use) for device, its in known if node.leases_on(device)),
     )
     yield family(
         "fpgaplugin_device_kernel_runs",
         "Runs of the compute units of the design that is loaded.",
-        ((identity(device), its.runs) for device, its in known if its.runs is not None),
+        ((labels_of(device), its.runs) for device, its in known if its.runs is not None),
         "counter",
     )

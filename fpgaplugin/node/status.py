@@ -80,9 +80,8 @@ class Status:
         """What is on each of its ports, whether or not the mode names a device after it."""
         card = self.inventory.get(device.card)
         return [
-            self.designs.get(
-                port.key, Design(function_id=port.function_id) if port.function_id else None
-            )
+            self.designs.get(port.key)
+            or (Design(function_id=port.function_id) if port.function_id else None)
             for port in (ports_of(device, card) if card else ())
         ]
 

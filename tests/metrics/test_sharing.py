@@ -10,7 +10,7 @@ from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fpgaplugin.metrics.counters import new_registry
-from fpgaplugin.metrics.exposition import collected, family
+from fpgaplugin.metrics.exposition import collected, family, labels
 from fpgaplugin.metrics.http import Endpoint
 from fpgaplugin.metrics.scrape import scrape
 from fpgaplugin.metrics.usage import Ledger
@@ -92,8 +92,8 @@ def test_a_registry_is_written_as_the_library_writes_it():
 
 
 def test_a_label_stays_text_and_no_series_comes_twice():
-    labels = {"model": 'a"} 1\n\\', "number": 1, "absent": None}
-    samples = [(labels, 1), (labels, 2), ({"number": True}, 3)]
+    odd = labels(model='a"} 1\n\\', number=1, absent=None)
+    samples = [(odd, 1), (odd, 2), (labels(number=True), 3)]
 
     (metric,) = text_string_to_metric_families(family("a", "Text.", samples))
     assert [(sample.labels, sample.value) for sample in metric.samples] == [
@@ -105,7 +105,7 @@ def test_a_label_stays_text_and_no_series_comes_twice():
 async def test_the_labels_of_pods_that_have_gone_are_not_kept():
     pods = [f"pod-{number}" for number in range(1000)]
     unused = sys.getrefcount(pods[0])
-    family("holder", "", [({"pod": pod}, 1) for pod in pods])
+    family("holder", "", [(labels(pod=pod), 1) for pod in pods])
     await scrape(new_registry(), Ledger(time.monotonic), None)
     references = sys.getrefcount(pods[0])  # apart, since pytest's assert holds one more
     assert references == unused

@@ -5,7 +5,8 @@ https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-bus-pci
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from fpgaplugin.drivers.linux import sysfs
 from fpgaplugin.drivers.probe import Probe
@@ -72,25 +73,31 @@ def watch_answering(probe: Probe, path: str) -> Fault | None:
     return None
 
 
-def _speed(path: str) -> float | None:
-    found = _SPEED.match(sysfs.label(path) or "")
+@lru_cache(maxsize=64)
+def _speed(attribute: sysfs.Attribute) -> float | None:
+    found = _SPEED.match(sysfs.as_label(attribute) or "")
     return float(found[1]) * 1e9 if found else None
 
 
-def _width(path: str) -> float | None:
-    return sysfs.number(path) or None  # a virtual function has no link, and reads 0
+@lru_cache(maxsize=256)
+def _aer_total(counts: sysfs.Attribute) -> int | None:
+    found = _AER_TOTAL.search(counts) if isinstance(counts, str) else None
+    return int(found[1]) if found else None
+
+
+_LINK: tuple[tuple[Quantity, str, Callable[[sysfs.Attribute], float | None]], ...] = (
+    (Quantity.LINK_SPEED, "link_speed", _speed),
+    # A virtual function has no link, and reads 0.
+    (Quantity.LINK_WIDTH, "link_width", lambda width: sysfs.as_number(width) or None),
+)
 
 
 def readings(function: PciFunction) -> Iterator[Reading]:
     """The link against its maximum, and the errors that AER has counted."""
-    for quantity, name, parse in (
-        (Quantity.LINK_SPEED, "link_speed", _speed),
-        (Quantity.LINK_WIDTH, "link_width", _width),
-    ):
-        if (now := parse(f"{function.path}/current_{name}")) is not None:
-            best = parse(f"{function.path}/max_{name}")
+    for quantity, name, parse in _LINK:
+        if (now := parse(sysfs.read(f"{function.path}/current_{name}"))) is not None:
+            best = parse(sysfs.read(f"{function.path}/max_{name}"))
             yield Reading(quantity, function.address, name, now, {"max": best} if best else {})
     for severity in ("correctable", "nonfatal", "fatal"):
-        counts = sysfs.read(f"{function.path}/aer_dev_{severity}")
-        if isinstance(counts, str) and (total := _AER_TOTAL.search(counts)):
-            yield Reading(Quantity.AER_COUNT, function.address, severity, int(total[1]))
+        if (total := _aer_total(sysfs.read(f"{function.path}/aer_dev_{severity}"))) is not None:
+            yield Reading(Quantity.AER_COUNT, function.address, severity, total)
