@@ -15,7 +15,7 @@ from fpgaplugin.cache.diff import Diff, compare
 from fpgaplugin.cache.offer import Hold, Inventory, Offer, Restrictions, make_offer, unproven_ports
 from fpgaplugin.cache.policy import Policy
 from fpgaplugin.cache.scanner import HUNG_AFTER, Scanner
-from fpgaplugin.cache.sentry import Sentry
+from fpgaplugin.cache.sentry import Finding, Sentry
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.cache.uevents import Uevents
 from fpgaplugin.drivers import Discovery
@@ -281,15 +281,17 @@ class DeviceCache:
         def is_deaf() -> bool:
             return not (uevents.active and nodes.active)
 
-        def suspicions() -> Iterator[bool]:
-            yield is_deaf()
-            yield from scanner.suspicions()
+        def looks() -> Iterator[Finding]:
+            if is_deaf():
+                yield self.rescan
+                return
+            yield from scanner.looks()
             if self._observer.is_thread_safe:
                 self._observer.event("poll")
             else:
                 call_from_thread(loop, self._observer.event, "poll")
 
-        def look() -> None:
+        def stand_in() -> None:
             if is_deaf():
                 self.rescan()
             else:
@@ -297,7 +299,7 @@ class DeviceCache:
                 scanner.poll(full=False)
                 self._wake()
 
-        await Sentry(self._poll_interval, suspicions, look).run()
+        await Sentry(self._poll_interval, looks, stand_in).run()
 
     def _heard_uevent(self, subsystem: str, devpath: str) -> None:
         arrival = subsystem in drivers.SUBSYSTEMS

@@ -8,6 +8,9 @@ from attrs import define, field
 from fpgaplugin import drivers
 from fpgaplugin.drivers import Discovery, Probe
 
+# A folder with fewer entries is listed sooner than an event's names are looked up in it.
+_FEW = 64
+
 
 @define(eq=False)
 class Entry:
@@ -36,6 +39,8 @@ class Entry:
 class Moves:
     came: list[Entry] = field(factory=list)
     went: list[Entry] = field(factory=list)
+    #: Whether a word that was looked up led to an entry, old or new.
+    is_explained: bool = False
 
 
 class Roster:
@@ -64,11 +69,8 @@ class Roster:
             self._by_word.setdefault(word, set()).add(entry)
         entry.words = words
 
-    def is_current(self, discovery: Discovery) -> bool:
-        return all(
-            entries.keys() == set(drivers.entries(discovery, folder))
-            for folder, entries in self._entries.items()
-        )
+    def is_current(self, discovery: Discovery, folder: str) -> bool:
+        return self._entries[folder].keys() == set(drivers.entries(discovery, folder))
 
     def relist(self, discovery: Discovery) -> Moves:
         moves = Moves()
@@ -76,22 +78,24 @@ class Roster:
             self._toggle(folder, entries.keys() ^ drivers.entries(discovery, folder), moves)
         return moves
 
-    def look_up(self, discovery: Discovery, words: Iterable[str]) -> Moves | None:
-        """Like :meth:`relist` for just what these words lead to, however many cards there are.
-
-        None if they lead to no entry, old or new.
-        """
+    def look_up(self, discovery: Discovery, words: Iterable[str]) -> Moves:
+        """As quick for any number of cards, but it may miss what these words do not lead to."""
         names: set[str] = set()
         for word in words:
-            known = (entry.name for entry in self.called(word))
-            names.update(known if word in self._by_word else drivers.lineage(discovery, word))
-        moves, is_traced = Moves(), False
+            # Both, since a part's name can have passed from one card to another.
+            names.update(
+                (each.name for each in self.called(word)), drivers.lineage(discovery, word)
+            )
+        moves = Moves()
         for folder, entries in self._entries.items():
-            before = entries.keys() & names
-            now = {name for name in names if drivers.is_entry(discovery, folder, name)}
-            is_traced |= bool(before or now)
+            if len(entries) < _FEW:
+                before, now = set(entries), set(drivers.entries(discovery, folder))
+            else:
+                before = entries.keys() & names
+                now = {name for name in names if drivers.is_entry(discovery, folder, name)}
+            moves.is_explained |= not names.isdisjoint(before | now)
             self._toggle(folder, before ^ now, moves)
-        return moves if is_traced else None
+        return moves
 
     def _toggle(self, folder: str, names: Iterable[str], moves: Moves) -> None:
         entries = self._entries[folder]

@@ -16,6 +16,7 @@ from attrs import frozen
 from fpgaplugin import drivers
 from fpgaplugin.cache.readers import Read, Readers
 from fpgaplugin.cache.roster import Entry, Moves, Roster
+from fpgaplugin.cache.sentry import Finding
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.drivers import Discovery, Probe
 from fpgaplugin.drivers.linux import usb
@@ -28,7 +29,7 @@ HUNG_AFTER = 5.0
 _BUSY_RETRY = 0.2
 # An event can miss entries that came with the one it names. Listing the folders for those takes
 # longer the more cards there are, so it waits until the named one has been read and offered.
-_RELIST_DELAY = 0.01
+_RELIST_DELAY = 0.1
 # A word of each card that looks for a cable, since no event says whose a new cable is.
 _ANY_CABLE = "any cable"
 
@@ -85,7 +86,7 @@ class Scanner:
     ) -> None:
         self.discovery = discovery
         self._tracker = tracker
-        self._scanned = scanned
+        self._wake, self._scanned = wake, scanned
         self._readers: Readers[_Look | None] = Readers(wake)
         self._roster = Roster()
         #: The words of the events that have yet to be looked up, each with its time.
@@ -145,14 +146,16 @@ class Scanner:
         self._poll_due = True
         self._poll_fully |= full
 
-    def suspicions(self) -> Iterator[bool]:
-        """For the folders and each entry, whether a poll may find a change. Any thread can ask."""
+    def looks(self) -> Iterator[Finding]:
+        """A poll that any thread can make. It has only those entries read that may have changed."""
         polled = [(entry, entry.probe) for entry in self._roster]
-        yield not all(probe for _, probe in polled)
-        yield not self._roster.is_current(self.discovery)
+        if unsound := [entry for entry, probe in polled if not (probe or entry.reading)]:
+            yield partial(self._suspect, *unsound)
+        for folder in drivers.FOLDERS:
+            yield None if self._roster.is_current(self.discovery, folder) else self._suspect_folders
         for entry, probe in polled:
             if probe and probe.watching:
-                yield _has_changed(entry, probe)
+                yield partial(self._suspect, entry) if _has_changed(entry, probe) else None
 
     def advance(self) -> float | None:
         """Do all that is due. If a card changed, return the time of the event behind that."""
@@ -197,12 +200,22 @@ class Scanner:
             if not entry.hung and entry in self._roster:
                 yield read, entry
 
+    def _suspect(self, *entries: Entry) -> None:
+        for entry in entries:
+            if entry in self._roster and not entry.reading:  # else the next poll will tell
+                self._dirty.setdefault(entry, time.monotonic())
+        self._wake()
+
+    def _suspect_folders(self) -> None:
+        self._relist_due = min(self._relist_due, time.monotonic())
+        self._wake()
+
     def _follow_hints(self) -> float | None:
         """If a card has gone, return the time of the event behind that."""
         heard, self._heard = self._heard, {}
         since, moves = min(heard.values()), self._roster.look_up(self.discovery, heard)
-        self._relist_due = min(self._relist_due, since + (_RELIST_DELAY if moves else 0))
-        return self._take_in(moves, since) if moves else None
+        self._relist_due = min(self._relist_due, since + _RELIST_DELAY * moves.is_explained)
+        return self._take_in(moves, since)
 
     def _relist(self) -> float | None:
         since, self._relist_due = self._relist_due, math.inf

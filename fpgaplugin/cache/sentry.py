@@ -6,10 +6,15 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 
-from fpgaplugin.cache.readers import STALL
 from fpgaplugin.tasks import Nudge, call_from_thread
+
+#: How long one look can hold up the round. A busy event loop alone can delay it by 10 ms.
+STALL = 0.05
+
+#: What a look has found: something for the event loop to do, or None if all is as it was.
+Finding = Callable[[], None] | None
 
 
 class _Alarm:
@@ -44,17 +49,16 @@ class _Alarm:
 
 
 class Sentry:
-    """Makes a round every ``interval``, and calls ``alert`` on the loop unless all is as it was.
+    """Makes a round of ``looks`` on its own thread every ``interval``.
 
-    ``suspicions`` runs on the sentry's thread, and yields one verdict for each thing that it has
-    looked at. For as long as a look does not return, there is an alert every ``interval``.
+    If a look raises, and for as long as one does not return, the loop calls ``alert`` instead.
     """
 
     def __init__(
-        self, interval: float, suspicions: Callable[[], Iterator[bool]], alert: Callable[[], None]
+        self, interval: float, looks: Callable[[], Iterator[Finding]], alert: Callable[[], None]
     ) -> None:
         self._interval = min(interval, threading.TIMEOUT_MAX)
-        self._suspicions, self._alert = suspicions, alert
+        self._looks, self._alert = looks, alert
         self._loop = asyncio.get_running_loop()
         self._relieved = threading.Event()
         self._late = Nudge()
@@ -90,17 +94,16 @@ class Sentry:
         while not self._relieved.wait(self._interval):
             self._looking_since = time.monotonic()
             alarm.set()
-            is_calm = self._is_calm()
+            try:
+                for finding in self._looks():
+                    self._looking_since = time.monotonic()
+                    if finding:
+                        self._report(finding)
+            except Exception:  # whoever is alerted will meet it too, and knows whom to blame
+                self._report(self._alert)
             alarm.call_off()
             self._looking_since = None
-            if not (is_calm or self._relieved.is_set()):
-                call_from_thread(self._loop, self._alert)
 
-    def _is_calm(self) -> bool:
-        with suppress(Exception):  # whoever is alerted will meet it too, and knows whom to blame
-            for is_suspect in self._suspicions():
-                if is_suspect:
-                    return False
-                self._looking_since = time.monotonic()
-            return True
-        return False
+    def _report(self, finding: Callable[[], None]) -> None:
+        if not self._relieved.is_set():
+            call_from_thread(self._loop, finding)

@@ -9,7 +9,6 @@ import pytest
 
 from fpgaplugin import drivers
 from fpgaplugin.cache import DeviceCache, Observer, Policy, Sensors, scanner
-from fpgaplugin.cache.roster import Moves, Roster
 from fpgaplugin.cache.tracker import Tracker
 from fpgaplugin.sim import NLB3, SimulatedNode
 from tests.support.names import AF0, AF3, REGION
@@ -54,34 +53,6 @@ async def test_hot_plug_needs_no_poll(root, node):
         node.unplug(first)
         node.unplug(second)
         assert kinds(await anext(diffs)) == [("removed", AF0)]
-
-
-@pytest.mark.parametrize("driver", ["opae", "dfl"])
-async def test_a_hot_plug_waits_for_no_listing(root, node, monkeypatch, driver):
-    node.plug(driver)
-    async with cache_of(root) as cache:
-        await cache.settle()
-        monkeypatch.setattr(Roster, "relist", lambda *_: Moves())
-        card = node.plug(driver)
-        await eventually(lambda: card in cache.snapshot.inventory)
-        node.unplug(card)
-        await eventually(lambda: card not in cache.snapshot.inventory)
-
-
-@pytest.mark.parametrize("event", ["dfl-fme.0", "stranger"])
-async def test_an_event_also_finds_a_card_that_it_does_not_name(root, node, event):
-    named = node.plug()
-    async with cache_of(root) as cache:
-        await cache.settle()
-        write(node.sysfs, {"class/fpga/intel-fpga-dev.7/intel-fpga-port.7/afu_id": NLB3})
-        (node.dev / event).unlink(missing_ok=True)
-        (node.dev / event).touch()
-        await eventually(lambda: cache.snapshot.inventory.keys() == {named, "intel-fpga-dev.7"})
-
-
-def test_the_steps_of_a_path_that_name_no_child_are_no_entries(root, node):
-    node.plug()
-    assert Roster().look_up(discovery(root), ["", ".", "..", "\0", "x" * 300]) is None
 
 
 async def test_the_poll_sees_what_sends_no_event(root, node):

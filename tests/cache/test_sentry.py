@@ -47,6 +47,19 @@ async def test_a_poll_that_finds_nothing_starts_no_read(root, node, monkeypatch,
     assert set(polls.threads) == {threading.current_thread()}
 
 
+@pytest.mark.parametrize("fault", [None, "hot"])
+async def test_a_poll_has_only_the_suspect_card_read(root, node, monkeypatch, no_resync, fault):
+    monkeypatch.setattr("fpgaplugin.cache.sentry.STALL", 60)
+    suspect, _ = node.plug("opae", fault=fault), node.plug("opae")
+    read, real = set(), scanner._look
+    async with DeviceCache(discovery(root), poll_interval=0.002) as cache:
+        await cache.settle()
+        monkeypatch.setattr(scanner, "_look", lambda *g: read.add(g[1].name) or real(*g))
+        node.program(suspect, NLB3)
+        await eventually(lambda: AF3 in cache.snapshot.offer.resources)
+    assert read == {"intel-fpga-dev.0"}
+
+
 async def test_a_card_that_hangs_the_poll_hides_no_other(root, node, monkeypatch, no_resync):
     monkeypatch.setattr(scanner, "HUNG_AFTER", 0.1)
     first, second = node.plug(), node.plug()
