@@ -174,8 +174,8 @@ def unproven_ports(
 ) -> Mapping[str, Fault]:
     """What :attr:`Restrictions.unproven` becomes with a new inventory."""
     found = {}
-    for card in after.values():
-        for port in card.ports:
+    for card_id, card in after.items():
+        for port in card.ports if unproven or card is not before.get(card_id) else ():
             if port.fault and port.fault.reason is Reason.PROGRAMMING:
                 known = {p.key for p in before[card.id].ports} if card.id in before else ()
                 if port.key in unproven or port.key not in known:

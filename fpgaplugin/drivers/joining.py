@@ -94,6 +94,13 @@ def _keep_nodes_apart(cards: dict[str, Card]) -> None:
         cards[card.id] = evolve(card, ports=tuple(judged(port, card) for port in card.ports))
 
 
+def _may_concern_another(card: Card) -> bool:
+    for port in card.ports:
+        if port.group or port.presumed:
+            return True
+    return bool(card.group or card.parent or card.cable)
+
+
 def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str, Card]:
     cards: dict[str, Card] = {}
     groups: dict[str, list[Card]] = {}
@@ -107,6 +114,8 @@ def join(parts: Iterable[Card], driver_of: Callable[[Card], Driver]) -> dict[str
         members.sort(key=lambda member: member.id)
         card = _merged(members, driver_of(members[0]))
         cards.setdefault(card.id, card)
+    if not any(map(_may_concern_another, cards.values())):
+        return cards
     for child in sorted((c for c in cards.values() if c.parent), key=lambda card: card.id):
         _adopt(cards, child)
     _keep_groups_whole(cards)

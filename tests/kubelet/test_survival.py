@@ -204,7 +204,7 @@ async def test_a_mounted_folder_that_is_deleted_asks_for_a_new_container(root, n
 
 async def test_a_bug_in_a_core_task_ends_the_process(root, node, serve):
     broken = "import fpgaplugin.frontends.kubelet.manager as m, fpgaplugin.cli as c"
-    broken += "; m.encode = None; c.main()"
+    broken += "; m.PluginServer = None; c.main()"
     async with serve(command=[sys.executable, "-c", broken]) as daemon:
         await daemon.logged("no FPGA")
         node.plug()

@@ -1,18 +1,16 @@
 """Runs a plugin server for each resource that the cache offers, or that a pod still has."""
 
 import os
-import time
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
-from fpgaplugin.cache import Offer, Resource, compare
+from fpgaplugin.cache import Offer, compare
 from fpgaplugin.folderwatch import FolderWatch
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
 from fpgaplugin.frontends.kubelet.registrar import Registrar
 from fpgaplugin.frontends.kubelet.server import PluginServer
-from fpgaplugin.frontends.kubelet.service import Listing, encode
 from fpgaplugin.kube.plugin_sockets import KUBELET_SOCKET
 from fpgaplugin.node.lease import Scheduler
 from fpgaplugin.tasks import Background, Nudge, background
@@ -50,8 +48,8 @@ class Manager:
             async for snapshot in self._allocator.node.snapshots():
                 diff, offer = compare(offer, snapshot.offer), snapshot.offer
                 for kind, resource in diff.changes():
-                    current = None if kind == "removed" else resource
-                    self._update(tasks, resource.name, current, snapshot.caused_at)
+                    devices = {} if kind == "removed" else resource.devices
+                    self._server_of(resource.name, tasks).update(devices, snapshot.caused_at)
                 self._following = True
 
     async def see_pods_out(self) -> None:
@@ -80,27 +78,23 @@ class Manager:
 
     async def _follow_leases(self, tasks: Background) -> None:
         async for _ in self._allocator.node.tenancy.holds.follow():
-            for name in self._leased() - self._servers.keys():
-                self._update(tasks, name, None, time.monotonic())
+            for name in self._leased():
+                self._server_of(name, tasks)
             for server in self._servers.values():
                 server.check_leases()
 
-    def _update(self, tasks: Background, name: str, now: Resource | None, caused_at: float) -> None:
-        listing = Listing(encode(now), caused_at)
-        if name in self._servers:
-            self._servers[name].update(listing)
-        else:
-            server = PluginServer(
+    def _server_of(self, name: str, tasks: Background) -> PluginServer:
+        if name not in self._servers:
+            self._servers[name] = PluginServer(
                 name,
-                listing,
                 self._registrar,
                 self._allocator,
                 self._counters,
                 lambda: name in self._leased(),
             )
-            self._servers[name] = server
             self._ever_served.add(name)
             tasks.start(f"server for {name}", self._serve(name))
+        return self._servers[name]
 
     async def _prompt_checkpoints(self) -> None:
         """The kubelet writes its checkpoint whenever it gets a list, even one that it has had."""

@@ -11,14 +11,15 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from attrs import evolve
 
+from fpgaplugin.cache import Device
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
 from fpgaplugin.frontends.kubelet.registrar import Registrar, RegistrationError
-from fpgaplugin.frontends.kubelet.service import Listing, Service, encode
+from fpgaplugin.frontends.kubelet.service import Encoder, Listing, Service
 from fpgaplugin.kube.plugin_sockets import socket_name
 from fpgaplugin.tasks import Nudge
 from fpgaplugin.wire.sockets import Fingerprint, PluginSocket
@@ -40,14 +41,14 @@ class PluginServer:
     def __init__(
         self,
         resource: str,
-        listing: Listing,
         registrar: Registrar,
         allocator: Allocator,
         counters: Counters,
         is_leased: Callable[[], bool],
     ) -> None:
         self._resource = resource
-        self._listing = listing
+        self._encoder = Encoder()
+        self._listing = Listing(self._encoder.encode({}), time.monotonic())
         self._allocator = allocator
         self._counters = counters
         self._registrar = registrar
@@ -79,18 +80,15 @@ class PluginServer:
     def is_followed(self) -> bool:
         return bool(self._service and self._stream in self._service.streams)
 
-    def update(self, listing: Listing) -> None:
-        """An empty listing is sent like any other, and may then end :meth:`run`."""
-        if not listing.devices.devices or not self._listing.devices.devices:
+    def update(self, devices: Mapping[str, Device], caused_at: float) -> None:
+        """An empty list is sent like any other, and may then end :meth:`run`."""
+        if not devices or not self._listing.devices.devices:
             self._wake()
-        self._listing = listing = evolve(
-            listing, repeats=max(listing.repeats, self._listing.repeats)
-        )
-        if self._service:
-            self._service.update(listing)
+        self._send(Listing(self._encoder.encode(devices), caused_at, self._listing.repeats))
 
     def repeat(self) -> None:
-        self.update(evolve(self._listing, repeats=self._listing.repeats + 1))
+        self.check_leases()
+        self._send(evolve(self._listing, repeats=self._listing.repeats + 1))
 
     def check_socket(self) -> None:
         self._wake()
@@ -118,8 +116,13 @@ class PluginServer:
                 await self._stop()
         finally:
             if self._registrar.is_locked_out and self._socket.is_ours():
-                self.update(Listing(encode(None), time.monotonic()))
+                self.update({}, time.monotonic())
             await self._stop()
+
+    def _send(self, listing: Listing) -> None:
+        self._listing = listing
+        if self._service:
+            self._service.update(listing)
 
     def _is_needed(self) -> bool:
         if self._listing.devices.devices:

@@ -2,13 +2,12 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import grpc
 from attrs import frozen
 
-from fpgaplugin.cache import Resource
+from fpgaplugin.cache import Device
 from fpgaplugin.frontends.kubelet.allocator import Allocator
 from fpgaplugin.frontends.kubelet.counters import Counters
 from fpgaplugin.node.grant import AllocationError
@@ -32,21 +31,33 @@ class Listing:
     repeats: int = 0
 
 
-@lru_cache(maxsize=16384)
-def _encode_device(device_id: str, healthy: bool, numa_node: int | None) -> bytes:
-    device = api.DeviceList.Device(id=device_id, health="Healthy" if healthy else "Unhealthy")
-    if numa_node is not None:
-        device.affinity.nodes.add(id=numa_node)
-    return api.DeviceList(devices=[device]).SerializeToString()
-
-
-def encode(resource: Resource | None) -> api.DeviceList:
-    # Encoded messages can be joined as bytes, which is far quicker than building a long list anew.
-    devices = sorted(resource.devices.items()) if resource else []
-    parts = (
-        _encode_device(id_, d.healthy, d.pci.numa_node if d.pci else None) for id_, d in devices
+def _encode(device: Device) -> bytes:
+    listed = api.DeviceList.Device(
+        id=device.id, health="Healthy" if device.healthy else "Unhealthy"
     )
-    return api.DeviceList.FromString(b"".join(parts))
+    if device.pci and device.pci.numa_node is not None:
+        listed.affinity.nodes.add(id=device.pci.numa_node)
+    return api.DeviceList(devices=[listed]).SerializeToString()
+
+
+class Encoder:
+    """Makes the lists of one resource.
+
+    Encoded messages can be joined as bytes, which is far quicker than building a long list anew.
+    """
+
+    def __init__(self) -> None:
+        self._devices: Mapping[str, Device] = {}
+        self._encoded: dict[str, bytes] = {}
+
+    def encode(self, devices: Mapping[str, Device]) -> api.DeviceList:
+        before, self._devices = self._devices, devices
+        changed = {id_: _encode(d) for id_, d in devices.items() if d is not before.get(id_)}
+        self._encoded |= changed
+        if len(self._encoded) > len(devices):
+            for id_ in before.keys() - devices.keys():
+                del self._encoded[id_]
+        return api.DeviceList.FromString(b"".join(map(self._encoded.__getitem__, sorted(devices))))
 
 
 class Service:
