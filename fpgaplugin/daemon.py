@@ -23,7 +23,6 @@ from fpgaplugin.kube.publisher import Publisher, require_node_name
 from fpgaplugin.kube.witness import KubeletWitness
 from fpgaplugin.metrics.counters import CacheCounters, new_registry
 from fpgaplugin.metrics.http import Endpoint, Route
-from fpgaplugin.metrics.scrape import scrape
 from fpgaplugin.metrics.usage import Ledger
 from fpgaplugin.node.evidence import Evidence
 from fpgaplugin.node.lease import Scheduler
@@ -224,6 +223,8 @@ class Daemon:
 
     async def _serve_metrics(self) -> None:
         async def metrics() -> tuple[HTTPStatus, bytes]:
+            from fpgaplugin.metrics.scrape import scrape
+
             return HTTPStatus.OK, await scrape(self._registry, self._ledger, self.node)
 
         async def healthz() -> tuple[HTTPStatus, bytes]:

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import io
+import linecache
 import os
 import sys
 from collections.abc import Iterator
@@ -32,6 +33,7 @@ def loading() -> Iterator[None]:
     try:
         yield
     finally:
+        linecache.clearcache()  # attrs keeps the source of the methods that it generates there
         gc.freeze()
         gc.enable()
 

@@ -13,8 +13,9 @@ atexit.register(lambda: print("imported:", *sys.modules, file=sys.stderr))
 main()
 """
 OFF_BY_DEFAULT = """
-    bs4 cattrs elftools httpx2 lightkube msgpack rich wsgiref yaml
+    bs4 cattrs elftools httpx2 lightkube msgpack rich wsgiref yaml google.protobuf.text_format
     fpgaplugin.bitstreams.programmer fpgaplugin.bitstreams.store fpgaplugin.config.document
+    fpgaplugin.node.placement fpgaplugin.tenant
     fpgaplugin.diagnosis fpgaplugin.drivers.images fpgaplugin.drivers.linux.host
     fpgaplugin.drivers.simulation fpgaplugin.drivers.workshop
     fpgaplugin.frontends.dra fpgaplugin.frontends.host fpgaplugin.frontends.nomad
@@ -48,3 +49,15 @@ async def test_neither_the_daemon_nor_list_imports_what_it_does_not_use(root, no
 
     assert among(by_daemon[0], OFF_BY_DEFAULT) == []
     assert among(by_list[0], OFF_BY_DEFAULT + THE_DAEMONS_ALONE) == []
+
+
+async def test_the_daemon_serves_where_protobuf_has_no_compiled_part(root, node):
+    node.plug()
+    python = "env", "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION=python", sys.executable
+    command = *python, "-m", "fpgaplugin", "serve"
+    async with (
+        StandInKubelet.running(root) as kubelet,
+        DaemonProcess.running(node, kubelet.plugin_dir, command=command),
+    ):
+        await kubelet.until(lambda: AF0 in kubelet.view)
+        assert kubelet.view[AF0] == {"dfl-port.0": "Healthy"}

@@ -49,6 +49,15 @@ def _require_servable_here(config: Config) -> None:
         group_id(config.run_group)
 
 
+def _slim_libraries() -> None:
+    from google.protobuf.internal import api_implementation
+
+    # We serve the metrics ourselves, and its servers and clients would take 3 MiB on every node.
+    runtime.leave_out("prometheus_client.exposition")
+    if api_implementation.Type() == "upb":  # it would load its pure Python twin too, for 1 MiB
+        runtime.leave_out("google.protobuf.internal.python_message")
+
+
 @click.command()
 @options.settings(*options.EVERYTHING)
 @click.option("--v", "verbosity", type=int, default=0, hidden=True)
@@ -60,10 +69,9 @@ def serve(sources: Sources, verbosity: int) -> None:
     signals.exit_on_signals()
     if verbosity >= _KLOG_DEBUG and not sources.flags["log-level"]:
         sources = evolve(sources, flags={**sources.flags, "log-level": "debug"})
-    # We serve the metrics ourselves, and its servers and clients would take 3 MiB on every node.
-    runtime.leave_out("prometheus_client.exposition")
     # Late, so that --help and a mistyped flag need not wait for gRPC.
     with runtime.loading():
+        _slim_libraries()
         from fpgaplugin.daemon import Daemon
         from fpgaplugin.frontends.kubelet.manager import StaleMountError
         from fpgaplugin.metrics.http import ListenError

@@ -9,17 +9,20 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from attrs import asdict, has
 
 from fpgaplugin.config import ConfigError
 from fpgaplugin.control import address
-from fpgaplugin.control.desk import Desk, Refusal
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.state import places
 from fpgaplugin.state.records import StateError
 from fpgaplugin.tasks import Background, background, in_thread
 from fpgaplugin.wire.sockets import Fingerprint, fingerprint
+
+if TYPE_CHECKING:
+    from fpgaplugin.control.desk import Desk
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,9 @@ async def _send(writer: asyncio.StreamWriter, **reply: object) -> None:
     await writer.drain()
 
 
-async def _answer(desk: Desk, line: bytes, writer: asyncio.StreamWriter) -> None:
+async def _answer(desk: "Desk", line: bytes, writer: asyncio.StreamWriter) -> None:
+    from fpgaplugin.control.desk import Refusal
+
     try:
         request = json.loads(line)
         async for result in desk.handle(request["command"], request.get("arguments", {})):
@@ -56,7 +61,7 @@ async def _answer(desk: Desk, line: bytes, writer: asyncio.StreamWriter) -> None
         await _send(writer, error=f"the daemon could not answer: {error!r}")
 
 
-async def attend(desk: Desk, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def attend(desk: "Desk", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Answer one client until it hangs up, even in the middle of an answer."""
     answering: asyncio.Task[None] | None = None
     try:
@@ -90,7 +95,7 @@ class Door:
     def __init__(
         self,
         path: Path,
-        desk_for: Callable[[socket.socket], Desk],
+        desk_for: Callable[[socket.socket], "Desk"],
         tasks: Background,
         group: int | None = None,
     ) -> None:
@@ -174,10 +179,16 @@ class Door:
 @asynccontextmanager
 async def serving_commands(node: NodeService) -> AsyncIterator[None]:
     """The sockets are open on entry, so that no command misses a daemon that has granted."""
+
+    def desk_for(client: socket.socket) -> "Desk":
+        from fpgaplugin.control.desk import Desk
+
+        return Desk(node)
+
     config = node.config.value
     async with background() as tasks:
         for path in filter(None, (address.in_state_folder(config), address.by_sysfs(config))):
-            door = Door(path, lambda _: Desk(node), tasks)
+            door = Door(path, desk_for, tasks)
             tasks.start("control socket", door.keep())
             await door.open(first=True)
         yield

@@ -126,3 +126,22 @@ def card_families(inventory: Inventory, state: CardState) -> Iterator[Family]:
         "The cards that an operator has taken out of service.",
         ((labels(card=card), 1) for card in [*away, *(card.id for card in here)]),
     )
+
+
+def activity_families(node: Status) -> Iterator[Family]:
+    known = [
+        (device, activity)
+        for device in node.offer.devices()
+        if (taken := node.readings.get(device.card)) and (activity := taken.activity)
+    ]
+    yield family(
+        "fpgaplugin_device_in_use",
+        "For a held device whose driver can tell: 1 if a process has a context on it.",
+        ((labels_of(device), its.is_in_use) for device, its in known if node.leases_on(device)),
+    )
+    yield family(
+        "fpgaplugin_device_kernel_runs",
+        "Runs of the compute units of the design that is loaded.",
+        ((labels_of(device), its.runs) for device, its in known if its.runs is not None),
+        "counter",
+    )

@@ -8,6 +8,7 @@ from itertools import chain
 from prometheus_client import CollectorRegistry
 
 from fpgaplugin.metrics.devices import (
+    activity_families,
     card_families,
     design_family,
     device_families,
@@ -15,7 +16,7 @@ from fpgaplugin.metrics.devices import (
 )
 from fpgaplugin.metrics.exposition import Family, collected, family, forget_old_labels, labels
 from fpgaplugin.metrics.sensors import sensor_families
-from fpgaplugin.metrics.usage import Ledger, activity_families
+from fpgaplugin.metrics.usage import Ledger
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.node.status import Status
 

@@ -1,4 +1,4 @@
-"""How long each namespace has had devices, and whether it uses them."""
+"""How long each namespace has had devices."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from attrs import define
 
 from fpgaplugin.cache import Offer
-from fpgaplugin.metrics.devices import labels_of
 from fpgaplugin.metrics.exposition import Family, family, labels
 from fpgaplugin.node.lease import Lease, Scheduler
 from fpgaplugin.node.service import NodeService
-from fpgaplugin.node.status import Status
 
 # Namespaces come and go, and their series must not pile up.
 _RETENTION = 24 * 3600.0
@@ -94,22 +92,3 @@ class Ledger:
         key = account.namespace or "", account.resource
         self._seconds[key] += now - account.paid_until
         self._charged_at[key] = account.paid_until = now
-
-
-def activity_families(node: Status) -> Iterator[Family]:
-    known = [
-        (device, activity)
-        for device in node.offer.devices()
-        if (taken := node.readings.get(device.card)) and (activity := taken.activity)
-    ]
-    yield family(
-        "fpgaplugin_device_in_use",
-        "For a held device whose driver can tell: 1 if a process has a context on it.",
-        ((labels_of(device), its.is_in_use) for device, its in known if node.leases_on(device)),
-    )
-    yield family(
-        "fpgaplugin_device_kernel_runs",
-        "Runs of the compute units of the design that is loaded.",
-        ((labels_of(device), its.runs) for device, its in known if its.runs is not None),
-        "counter",
-    )

@@ -12,9 +12,10 @@ from attrs import evolve
 
 from fpgaplugin.bitstreams.history import History
 from fpgaplugin.bitstreams.reference import Design
+from fpgaplugin.cache import CardReadings
 from fpgaplugin.config import Config
 from fpgaplugin.drivers.operations import OperationError
-from fpgaplugin.hardware import Port
+from fpgaplugin.hardware import Card, Port
 from fpgaplugin.tasks import on_a_thread
 
 if TYPE_CHECKING:
@@ -44,8 +45,11 @@ class Designs:
         self._naming: Future[dict[str, str]] | None = None
         self._named: tuple[float, frozenset[str]] = 0.0, frozenset()
 
-    async def of(self, ports: Collection[Port]) -> Mapping[str, Design]:
-        """By port key. Each port has the function ID that it shows at the moment."""
+    async def of(
+        self, cards: Collection[Card], taken: Mapping[str, CardReadings]
+    ) -> Mapping[str, Design]:
+        """By port key."""
+        ports = [p for card in cards for p in _with_functions(card.ports, taken[card.id].functions)]
         recorded = await self._recorded(ports)
         unknown = frozenset(
             port.function_id for port in ports if port.function_id and port.key not in recorded
@@ -84,6 +88,6 @@ class Designs:
         return work.done()
 
 
-def with_functions(ports: Collection[Port], functions: Mapping[str, str]) -> list[Port]:
+def _with_functions(ports: Collection[Port], functions: Mapping[str, str]) -> list[Port]:
     """``functions`` are those that are read only on request."""
     return [evolve(p, function_id=functions[p.key]) if p.key in functions else p for p in ports]

@@ -9,15 +9,13 @@ Commands and metrics show its :meth:`~NodeService.status`.
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
-from fpgaplugin.bitstreams.reference import Design
 from fpgaplugin.cache import (
     Card,
-    CardReadings,
     Device,
     Fault,
     Observer,
@@ -33,25 +31,26 @@ from fpgaplugin.config.cleaning import Level
 from fpgaplugin.config.live import LiveConfig
 from fpgaplugin.hardware import Kind
 from fpgaplugin.node.cdi import CdiSpecs, is_fully_read
-from fpgaplugin.node.designs import Designs, with_functions
 from fpgaplugin.node.evidence import Evidence, Prepared, Witness
 from fpgaplugin.node.grant import AllocationError, Grant, make_grant
 from fpgaplugin.node.lease import Binding, Holder, Lease, Name, Owner, Scheduler
-from fpgaplugin.node.status import Status
 from fpgaplugin.node.tenancy import Tenancy
 from fpgaplugin.state.cards import CardState
 from fpgaplugin.state.keeper import StateKeeper
 from fpgaplugin.state.upkeep import end_tracking
 from fpgaplugin.tasks import Background, background, in_thread
-from fpgaplugin.tenant import Notice, PodName, Tenant
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
 
     from fpgaplugin.bitstreams.programmer import Programmer
+    from fpgaplugin.bitstreams.reference import Design
     from fpgaplugin.drivers.workshop import Workshop
+    from fpgaplugin.node.designs import Designs
+    from fpgaplugin.node.status import Status
     from fpgaplugin.node.upkeep.lifecycle import Lifecycle
     from fpgaplugin.state.cables import CableKeeper
+    from fpgaplugin.tenant import Notice, PodName, Tenant
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +98,8 @@ class NodeService:
             self.programmer = programmer.Programmer(
                 config, self.cache, workshop(settings), registry
             )
-        patience = 0.5 if serving else 2.0
-        self.sensors = Sensors(patience)
-        store = self.programmer.store if self.programmer else None
-        self._designs = Designs(settings, store, patience)
+        self._patience = 0.5 if serving else 2.0
+        self.sensors = Sensors(self._patience)
         self._workshop, self._registry = workshop, registry
         self._tasks: Background | None = None
         #: None until cleaning or recovery is needed.
@@ -235,7 +232,7 @@ class NodeService:
         return self.config.value.clean is not Level.NONE
 
     async def hand_over(
-        self, leases: Collection[Lease], pods: Sequence[PodName] = (), *, as_it_is: bool = False
+        self, leases: Collection[Lease], pods: Sequence["PodName"] = (), *, as_it_is: bool = False
     ) -> None:
         """Return once these leases' ports are clean of every other tenant, and marked as dirty.
 
@@ -293,7 +290,7 @@ class NodeService:
         self,
         ports: Collection[str],
         function: str | None,
-        tenant: Tenant,
+        tenant: "Tenant",
         *,
         is_own: Callable[[Lease], bool],
         confirm: Callable[[], Awaitable[None]] | None = None,
@@ -323,14 +320,16 @@ class NodeService:
         for notice in programming.notices(tenant, news):
             self.tell(notice)
 
-    async def designs(self, cards: Collection[Card]) -> Mapping[str, Design]:
+    async def designs(self, cards: Collection[Card]) -> Mapping[str, "Design"]:
         """What each port of these cards has loaded, by its key."""
-        return await self._designs_of(cards, await self.sensors.read(cards))
+        return await self._designs.of(cards, await self.sensors.read(cards))
 
-    async def status(self, *, readings: bool = False) -> Status:
+    async def status(self, *, readings: bool = False) -> "Status":
+        from fpgaplugin.node.status import Status
+
         cards = [*self.cache.snapshot.inventory.values()] if readings else []
         taken = await self.sensors.read(cards)
-        designs = await self._designs_of(cards, taken) if cards else {}
+        designs = await self._designs.of(cards, taken) if cards else {}
         snapshot, config, hearing = self.cache.snapshot, self.config.value, self.tenancy.hearing
         return Status(
             inventory=snapshot.inventory,
@@ -370,11 +369,12 @@ class NodeService:
         if config.has_upkeep:
             await self.upkeep()
 
-    async def _designs_of(
-        self, cards: Collection[Card], taken: Mapping[str, CardReadings]
-    ) -> Mapping[str, Design]:
-        ports = (p for card in cards for p in with_functions(card.ports, taken[card.id].functions))
-        return await self._designs.of([*ports])
+    @cached_property
+    def _designs(self) -> "Designs":
+        from fpgaplugin.node.designs import Designs
+
+        store = self.programmer.store if self.programmer else None
+        return Designs(self.config.value, store, self._patience)
 
     def _remove_unused_spec(self) -> None:
         """We may never be back. Without the state folder's lock, a successor may be using it."""

@@ -4,14 +4,13 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from fpgaplugin import routes
-from fpgaplugin.control.desk import Desk
 from fpgaplugin.node.service import NodeService
-from fpgaplugin.node.status import Status
 from fpgaplugin.reporting.history import History
 from fpgaplugin.reporting.shared import Shared
 from fpgaplugin.tasks import Background, in_thread
 
 if TYPE_CHECKING:
+    from fpgaplugin.node.status import Status
     from fpgaplugin.reporting.catalog import Cataloguer
 
 ROUTES = routes.CARDS_ROUTE, routes.DETAILS_ROUTE, routes.CATALOG_ROUTE, routes.FINDINGS_ROUTE
@@ -23,7 +22,7 @@ class Reporter:
     def __init__(self, node: NodeService, tasks: Background) -> None:
         self._node, self._tasks = node, tasks
         self._history = History(node)
-        self._findings = Shared(partial(Desk(node).doctor, surroundings=True), _DOCTOR_REST, tasks)
+        self._findings = Shared(self._examine, _DOCTOR_REST, tasks)
         tasks.start("history of health", self._history.follow_health())
         tasks.start("history of holders", self._history.follow_holders())
 
@@ -52,6 +51,11 @@ class Reporter:
                 return self.cataloguer.current()
         return await self._findings.result()
 
-    async def _status(self) -> Status:
+    async def _examine(self) -> object:
+        from fpgaplugin.control.desk import Desk
+
+        return await Desk(self._node).doctor(surroundings=True)
+
+    async def _status(self) -> "Status":
         self._node.tenancy.hearing.freshen()
         return await self._node.status(readings=True)

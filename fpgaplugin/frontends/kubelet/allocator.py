@@ -9,7 +9,6 @@ from functools import partial
 from attrs import frozen
 
 from fpgaplugin.node.grant import Grant, container_path, find_device
-from fpgaplugin.node.placement.closest import closest
 from fpgaplugin.node.service import NodeService
 from fpgaplugin.wire import device_plugin_pb2 as api
 
@@ -31,6 +30,8 @@ class Allocator:
         return api.Options(wants_pre_start=self.pre_start is not None, has_preferences=True)
 
     def prefer(self, resource: str, question: api.PreferenceQuestions.Question) -> api.DeviceIds:
+        from fpgaplugin.node.placement.closest import closest
+
         offered = self.node.cache.snapshot.offer.resources.get(resource)
         devices = offered.devices if offered else {}
         required = list(dict.fromkeys(question.required))
