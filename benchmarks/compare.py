@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from statistics import median
 
 from benchmarks import api_server, chart, idle, measures, sandbox
 from benchmarks.bench import Bench, PluginEnded
@@ -28,7 +29,7 @@ async def measure(arguments):
     def note(plugin, row):
         name, unit, value = row
         print(f"{plugin.name}: {name}: {value:.2f} {unit}", file=sys.stderr)
-        rows.setdefault((name, unit), {})[plugin.name] = value
+        rows.setdefault((name, unit), {}).setdefault(plugin.name, []).append(value)
 
     with sandbox.memory_folder() as folder, api_server.serving(folder) as access:
         subjects = [*plugins(folder, access, arguments.peer, arguments.peer_name)]
@@ -36,11 +37,14 @@ async def measure(arguments):
             for plugin, row in await idle.measure(subjects):
                 note(plugin, row)
         bench = Bench(folder)
+        # A VM's speed drifts by more than our versions differ, so those take several turns.
+        turns = [*subjects, *[each for each in subjects if each.is_ours] * (arguments.rounds - 1)]
         for take in (take for take in measures.ALL if take.__name__ in arguments.only):
-            for plugin in subjects:
+            for plugin in turns:
                 for row in await take_on(bench, plugin, take):
                     note(plugin, row)
-    return rows, [plugin.name for plugin in subjects]
+    medians = {row: {name: median(its) for name, its in of.items()} for row, of in rows.items()}
+    return medians, [plugin.name for plugin in subjects]
 
 
 def table(rows, names):
@@ -61,6 +65,7 @@ def main():
     parser.add_argument("--peer", type=Path, help="another plugin's binary")
     parser.add_argument("--peer-name", default="peer")
     parser.add_argument("--chart", type=Path, help="write an SVG here")
+    parser.add_argument("--rounds", type=int, default=3, help="for each version of fpgaplugin")
     everything = ["idle", *(take.__name__ for take in measures.ALL)]
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     arguments = parser.parse_args()
