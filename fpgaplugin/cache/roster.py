@@ -39,7 +39,7 @@ class Entry:
 class Moves:
     came: list[Entry] = field(factory=list)
     went: list[Entry] = field(factory=list)
-    #: Whether a word that was looked up led to an entry, old or new.
+    #: Whether every event that was looked up led to an entry, old or new.
     is_explained: bool = False
 
 
@@ -78,24 +78,26 @@ class Roster:
             self._toggle(folder, entries.keys() ^ drivers.entries(discovery, folder), moves)
         return moves
 
-    def look_up(self, discovery: Discovery, words: Iterable[str]) -> Moves:
-        """As quick for any number of cards, but it may miss what these words do not lead to."""
-        names: set[str] = set()
-        for word in words:
-            # Both, since a part's name can have passed from one card to another.
-            names.update(
-                (each.name for each in self.called(word)), drivers.lineage(discovery, word)
-            )
-        moves = Moves()
+    def look_up(self, discovery: Discovery, events: Iterable[Iterable[str]]) -> Moves:
+        """As quick for any number of cards, but it may miss what their words do not lead to."""
+        leads = [set(self._leads(discovery, words)) for words in events]
+        names, moves = set[str]().union(*leads), Moves()
         for folder, entries in self._entries.items():
             if len(entries) < _FEW:
                 before, now = set(entries), set(drivers.entries(discovery, folder))
             else:
                 before = entries.keys() & names
                 now = {name for name in names if drivers.is_entry(discovery, folder, name)}
-            moves.is_explained |= not names.isdisjoint(before | now)
+            leads = [lead for lead in leads if lead.isdisjoint(before | now)]
             self._toggle(folder, before ^ now, moves)
+        moves.is_explained = not leads
         return moves
+
+    def _leads(self, discovery: Discovery, words: Iterable[str]) -> Iterator[str]:
+        for word in words:
+            # Both, since a part's name can have passed from one card to another.
+            yield from (entry.name for entry in self.called(word))
+            yield from drivers.lineage(discovery, word)
 
     def _toggle(self, folder: str, names: Iterable[str], moves: Moves) -> None:
         entries = self._entries[folder]

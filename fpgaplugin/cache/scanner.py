@@ -89,8 +89,8 @@ class Scanner:
         self._wake, self._scanned = wake, scanned
         self._readers: Readers[_Look | None] = Readers(wake)
         self._roster = Roster()
-        #: The words of the events that have yet to be looked up, each with its time.
-        self._heard: dict[str, float] = {}
+        #: The words of each event that has yet to be looked up, with its time.
+        self._heard: dict[tuple[str, ...], float] = {}
         #: Each with the time of the oldest event that it has yet to answer.
         self._dirty: dict[Entry, float] = {}
         self._reads: dict[Read[_Look | None], tuple[Entry, float]] = {}
@@ -131,8 +131,8 @@ class Scanner:
                 relevant = True
                 if not entries:
                     self._strays.add(word)
-        for word in words if relevant else ():
-            self._heard.setdefault(word, now)
+        if relevant:
+            self._heard.setdefault(tuple(words), now)
         return relevant
 
     def is_answering(self, words: Iterable[str]) -> bool:

@@ -55,8 +55,16 @@ async def test_it_comes_at_once_if_the_event_leads_nowhere(node, cache, monkeypa
     await eventually(lambda: summary(cache.snapshot.offer).keys() == {AF0, AF3})
 
 
+async def test_another_cards_event_does_not_put_that_off(node, cache, monkeypatch):
+    monkeypatch.setattr(scanner, "_RELIST_DELAY", HOUR)
+    write(node.sysfs, UNANNOUNCED)
+    cache.refresh(*cache.snapshot.inventory)
+    cache._node_changed("stranger")  # in the same turn of the loop, so both are looked up together
+    await eventually(lambda: summary(cache.snapshot.offer).keys() == {AF0, AF3})
+
+
 def test_a_step_of_a_path_that_names_no_child_is_no_entry(root, node, monkeypatch):
     monkeypatch.setattr(roster, "_FEW", 0)
     node.plug()
     words = "", ".", "..", "\0", "x" * 300
-    assert roster.Roster().look_up(discovery(root), words) == roster.Moves()
+    assert roster.Roster().look_up(discovery(root), [words]) == roster.Moves()
