@@ -12,6 +12,8 @@ from fpgaplugin.tasks import Nudge, call_from_thread
 
 #: How long one look can hold up the round. A busy event loop alone can delay it by 10 ms.
 STALL = 0.05
+# The part of the interval that always lies between two rounds, so that the thread never spins.
+_LEAST_REST = 0.1
 
 #: What a look has found: something for the event loop to do, or None if all is as it was.
 Finding = Callable[[], None] | None
@@ -91,8 +93,9 @@ class Sentry:
                 await self._late.wait(self._interval)
 
     def _patrol(self, alarm: _Alarm) -> None:
-        while not self._relieved.wait(self._interval):
-            self._looking_since = time.monotonic()
+        rest = self._interval
+        while not self._relieved.wait(rest):
+            began = self._looking_since = time.monotonic()
             alarm.set()
             try:
                 for finding in self._looks():
@@ -103,6 +106,8 @@ class Sentry:
                 self._report(self._alert)
             alarm.call_off()
             self._looking_since = None
+            # Cards that are slow to read must not make the others' turns rarer.
+            rest = max(began + self._interval - time.monotonic(), self._interval * _LEAST_REST)
 
     def _report(self, finding: Callable[[], None]) -> None:
         if not self._relieved.is_set():

@@ -2,6 +2,7 @@ import asyncio
 import errno
 import os
 import threading
+import time
 
 import pytest
 
@@ -83,6 +84,17 @@ async def test_a_round_that_raises_is_an_alert_and_not_the_last():
     async with background() as tasks:
         tasks.start("sentry", sentry.run())
         await eventually(lambda: alerts.qsize() > 2)
+
+
+async def test_slow_looks_come_out_of_the_rest_between_rounds(monkeypatch):
+    rests = []
+    sentry = Sentry(100, lambda: iter([time.sleep(0.01)]), lambda: None)
+    monkeypatch.setattr(sentry._relieved, "wait", lambda rest: rests.append(rest) or rests[1:])
+    async with background() as tasks:
+        tasks.start("sentry", sentry.run())
+        await eventually(lambda: len(rests) == 2)
+    assert rests[0] == 100
+    assert rests[1] <= 99.99
 
 
 def test_a_change_in_a_sensor_that_rests_is_not_forgotten(root, monkeypatch):
