@@ -208,13 +208,16 @@ def test_a_device_plugins_manifests_and_a_quota(cluster, node, plugin):
     path = "/api/v1/namespaces/default/resourcequotas/fpga"
     eventually(lambda: [*cluster.get(path)["status"].get("used", {}).values()], ["1", "1"])
 
-    def verdict(request):
+    def trial(*command, stdin=None):
         try:
-            body = json.dumps(claim_for("more", request))
-            return kubectl("create", "--dry-run=server", "-f-", stdin=body)
+            return kubectl(*command, "--dry-run=server", stdin=stdin)
         except CommandError as error:
             return str(error)
 
+    def verdict(request):
+        return trial("create", "-f-", stdin=json.dumps(claim_for("more", request)))
+
+    # The API server takes in new policies once a second, so each of the two is awaited.
     uncounted = "only the FPGA classes that its quota fpga counts"
     eventually(lambda: uncounted in verdict(of_class()))
     choices = [{"name": "a", "deviceClassName": "nic"}, {"name": "b", "deviceClassName": DRIVER}]
@@ -225,11 +228,11 @@ def test_a_device_plugins_manifests_and_a_quota(cluster, node, plugin):
     with pytest.raises(CommandError, match=f"exceeded quota: fpga, requested: requests.{ALIAS}"):
         cluster.create_pod("second", {ALIAS: 1})
     claim = pods[1].status()["extendedResourceClaimStatus"]["resourceClaimName"]
-    patch = "patch", "resourceclaim", claim, "--dry-run=server", "--type=merge", "-p"
-    with pytest.raises(CommandError, match="keeps its finalizer while it has an FPGA"):
-        kubectl(*patch, '{"metadata": {"finalizers": null}}', as_tenant)
-    kubectl(*patch, '{"metadata": {"finalizers": null}}', "--as=system:kube-scheduler")
-    kubectl(*patch, '{"metadata": {"labels": {"team": "a"}}}', as_tenant)
+    patch = "patch", "resourceclaim", claim, "--type=merge", "-p"
+    unprotect = *patch, '{"metadata": {"finalizers": null}}'
+    eventually(lambda: "keeps its finalizer while it has an FPGA" in trial(*unprotect, as_tenant))
+    assert "patched" in trial(*unprotect, "--as=system:kube-scheduler")
+    assert "patched" in trial(*patch, '{"metadata": {"labels": {"team": "a"}}}', as_tenant)
     pods[0].delete()
     again = cluster.create_pod("again", {xilinx: 1})
     eventually(lambda: uncounted in again.condition("PodScheduled").get("message", ""))
