@@ -76,6 +76,7 @@ def test_a_kubelet_that_restarts_without_its_api_server_frees_nothing(
     scrape, held = watcher(plugin), {renumbered: "held", reprogrammed: "held"}
     swap_numbers(node, renumbered, reprogrammed)
     eventually(lambda: reasons(scrape()), held)
+    eventually(cluster.allocatable, {})  # or the scheduler keeps the old count through the outage
     rival = cluster.create_pod("rival", {FUNCTION: 1}).wait_unschedulable()
 
     # A static pod is listed all the same, and must not pass for a sign of the API server.
