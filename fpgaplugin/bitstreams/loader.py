@@ -26,13 +26,8 @@ from fpgaplugin.state.turns import Waiting, forever
 log = logging.getLogger(__name__)
 
 
-def why_unprogrammable(card: Card) -> str | None:
-    programming = drivers.driver_of(card).programming()
-    return programming.obstacle(card) if programming else "its driver loads no images"
-
-
 def programming_of(card: Card) -> Programming:
-    programming, obstacle = drivers.driver_of(card).programming(), why_unprogrammable(card)
+    programming, obstacle = drivers.driver_of(card).programming(), drivers.why_unprogrammable(card)
     if programming is None or obstacle:
         raise OperationError(f"{card.id} cannot be programmed: {obstacle}")
     return programming

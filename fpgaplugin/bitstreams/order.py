@@ -12,12 +12,13 @@ from attrs import define, frozen
 from fpgaplugin.bitstreams.build import Build
 from fpgaplugin.bitstreams.errors import NoSuchBuild
 from fpgaplugin.bitstreams.history import NOBODY, Loading
-from fpgaplugin.bitstreams.loader import Loader, LockedCard, read_port, why_unprogrammable
+from fpgaplugin.bitstreams.loader import Loader, LockedCard, read_port
 from fpgaplugin.bitstreams.permissions import Barred, Permissions, barred_to
 from fpgaplugin.bitstreams.reference import Reference
 from fpgaplugin.bitstreams.store import Index, Store
 from fpgaplugin.cache import Mode
 from fpgaplugin.config import Config
+from fpgaplugin.drivers import why_unprogrammable
 from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.hardware import Card, Port
 from fpgaplugin.state.turns import Waiting

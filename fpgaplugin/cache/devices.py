@@ -50,6 +50,11 @@ class Device:
     def healthy(self) -> bool:
         return self.fault is None
 
+    @property
+    def own_nodes(self) -> list[str]:
+        """The names of those of its nodes that no other device has."""
+        return [node.name for node in self.nodes if not node.shared]
+
 
 def ports_of(device: Device, card: Card) -> list[Port]:
     return [port for port in card.ports if port.key in device.ports]

@@ -113,7 +113,7 @@ class _Claims:
     def objection_to(self, device: Device, policy: Policy) -> Fault | None:
         resource = CLAIMED if policy.claims else device.resource
         name = claimed_name(device.key) if policy.claims else device.id
-        nodes = [node.name for node in device.nodes if not node.shared]
+        nodes = device.own_nodes
         for node in nodes:
             for hold in self._by_node.get(node, ()):
                 # One with no ports has yet to be tied to any, and is on whatever its nodes lead to.

@@ -52,6 +52,11 @@ def driver_of(card: Card) -> Driver:
     return _BY_NAME[card.driver]
 
 
+def why_unprogrammable(card: Card) -> str | None:
+    programming = driver_of(card).programming()
+    return programming.obstacle(card) if programming else "its driver loads no images"
+
+
 def entries(discovery: Discovery, folder: str) -> list[str]:
     """The names in one of :data:`FOLDERS`; none where the driver is not loaded."""
     return sysfs.listing(f"{discovery.sysfs_root}/{folder}")

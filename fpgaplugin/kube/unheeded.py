@@ -93,8 +93,7 @@ class Unheeded:
         if claim and not self._node.config.value.pod_functions:
             return "pod-functions is off on this node; an administrator can turn it on"
         for card in self._node.cache.snapshot.inventory.values():
-            if card.whole and any(port.key in lease.ports for port in card.ports):
-                way = drivers.driver_of(card).programming()
-                if obstacle := way.obstacle(card) if way else "its driver loads no images":
-                    return f"{card.id} cannot be programmed: {obstacle}"
+            is_leased = card.whole and any(port.key in lease.ports for port in card.ports)
+            if is_leased and (obstacle := drivers.why_unprogrammable(card)):
+                return f"{card.id} cannot be programmed: {obstacle}"
         return None

@@ -20,8 +20,7 @@ def is_blind(lease: Lease) -> bool:
 
 def leads_to(lease: Lease, card: Card) -> bool:
     """Without CDI a container gets its nodes by name, whichever card has those names by now."""
-    ports = (port for port in card.ports if port.key in lease.ports)
-    needed = {node.name for port in ports for node in port.nodes if not node.shared}
+    needed = _own_nodes(port for port in card.ports if port.key in lease.ports)
     present = {node.name for part in card.parts for node in part.nodes}
     return not lease.nodes or (
         needed <= lease.nodes and (bool(lease.kin) or lease.nodes <= present)

@@ -166,7 +166,7 @@ class NodeService:
                 name=Name(device.resource or "", device.id),
                 scheduler=self.serving,
                 ports=frozenset(device.ports),
-                nodes=frozenset(() if self.cdi else (n.name for n in device.nodes if not n.shared)),
+                nodes=frozenset(() if self.cdi else device.own_nodes),
                 binding=Binding.CDI if self.cdi else Binding.PATH,
                 holders=frozenset([holder] if holder else ()),
                 owner=owner,
@@ -202,7 +202,7 @@ class NodeService:
                     lease,
                     key="",
                     name=Name(device.resource or "", device.id),
-                    nodes=frozenset(node.name for node in device.nodes if not node.shared),
+                    nodes=frozenset(device.own_nodes),
                     binding=Binding.UNKNOWN,  # its holder is given both paths and CDI names
                 )
                 for lease, device in zip(leases, devices(), strict=True)
@@ -210,7 +210,7 @@ class NodeService:
             self.tenancy.end(leases)
             grant = self._grant(devices())
             for lease, device in zip(renewed, grant.devices, strict=True):
-                if lease.nodes != {node.name for node in device.nodes if not node.shared}:
+                if lease.nodes != set(device.own_nodes):
                     raise AllocationError(f"cannot allocate {device.id}: it was just renumbered")
         except AllocationError:
             self.tenancy.end([*leases, *renewed])
@@ -230,6 +230,12 @@ class NodeService:
     @property
     def cleans(self) -> bool:
         return self.config.value.clean is not Level.NONE
+
+    def preferred(self, free: list[Device], count: int) -> list[Device]:
+        """Those to choose from. One device had best be clean; more are better close than clean."""
+        if self.lifecycle and count == 1:
+            return [*filter(self.lifecycle.is_clean, free)] or free
+        return free
 
     async def hand_over(
         self, leases: Collection[Lease], pods: Sequence["PodName"] = (), *, as_it_is: bool = False

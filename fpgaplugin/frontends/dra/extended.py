@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from fpgaplugin.bitstreams.loader import why_unprogrammable
 from fpgaplugin.cache import Inventory
+from fpgaplugin.drivers import why_unprogrammable
 from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.frontends.dra.claims import Assignment
 from fpgaplugin.frontends.dra.prepared import PreparedClaim

@@ -102,7 +102,7 @@ class Jobs:
 
     def _files(self, device: Device) -> tuple[str, ...]:
         root = self._node.config.value.host_dev_root
-        return tuple(str(root / node.name) for node in device.nodes if not node.shared)
+        return tuple(str(root / name) for name in device.own_nodes)
 
     def _with_files(self, gres: Gres) -> list[Device]:
         devices = self._node.snapshot().offer.devices()

@@ -167,9 +167,7 @@ def _choose(
         raise NotYet(f"{len(free)} free of the {wish.count} needed: {obstacles}")
     loaded = [device for device in free if _has_loaded(node, device, wish.function)]
     free = loaded if len(loaded) >= wish.count else free
-    if node.lifecycle and wish.count == 1:  # more are better close than clean
-        free = [*filter(node.lifecycle.is_clean, free)] or free
-    return closest(free, [], wish.count, node.config.value.links)
+    return closest(node.preferred(free, wish.count), [], wish.count, node.config.value.links)
 
 
 def _require_enough_besides_own(borrower: Borrower, devices: Sequence[Device], count: int) -> None:

@@ -36,10 +36,8 @@ class Allocator:
         devices = offered.devices if offered else {}
         required = list(dict.fromkeys(question.required))
         free = [d for id_ in set(question.available) if (d := devices.get(id_)) and d.healthy]
-        if self.node.lifecycle and question.size == 1:  # more are better close than clean
-            free = [*filter(self.node.lifecycle.is_clean, free)] or free
         chosen = closest(
-            free,
+            self.node.preferred(free, question.size),
             [devices[id_] for id_ in required if id_ in devices],
             question.size - sum(id_ not in devices for id_ in required),
             self.node.config.value.links,

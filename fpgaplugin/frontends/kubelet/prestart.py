@@ -12,10 +12,10 @@ from attrs import evolve, frozen
 from prometheus_client import CollectorRegistry
 
 from fpgaplugin.bitstreams.errors import NoSuchBuild, Unknown
-from fpgaplugin.bitstreams.loader import why_unprogrammable
 from fpgaplugin.bitstreams.reference import Reference
 from fpgaplugin.cache import Device
 from fpgaplugin.cache.devices import once_offered_as
+from fpgaplugin.drivers import why_unprogrammable
 from fpgaplugin.drivers.operations import OperationError
 from fpgaplugin.frontends.kubelet.prestart_cleaning import hand_over
 from fpgaplugin.kube.answers import reading

@@ -6,7 +6,7 @@ from fpgaplugin.kubectl.supply import Supply
 from fpgaplugin.kubectl.why.demands import Demand
 from fpgaplugin.kubectl.why.explanation import Cause
 from fpgaplugin.reports import OfferedDevice
-from fpgaplugin.text import parse_id, quoted
+from fpgaplugin.text import as_key, parse_id, quoted
 
 _SEE = "`kubectl fpga get functions` shows what this namespace may load"
 
@@ -19,7 +19,7 @@ def _has_it(device: OfferedDevice, key: str) -> bool:
 def cause_of_function(supply: Supply, demand: Demand, asked: str, namespace: str) -> Cause | None:
     """None if some device of the supply could be given it, or if that cannot be told."""
     name = asked.partition("@")[0].strip()  # a catalog has no hashes, so a pin is left to the node
-    key = parse_id(name) or name.lower()
+    key = as_key(name)
     devices = [
         (node, device)
         for choice, _ in demand.options
