@@ -123,7 +123,7 @@ class ApiServer:
     def _serve(self, request):
         plural, namespace, body = request.plural, request.namespace, request.body
         if request.verb == "list":
-            items = [o for o in self.all(plural) if _selected(o, request)]
+            items = [o for o in self.all(plural) if _is_listed(o, request)]
             return 200, {"metadata": {}, "items": items}
         if body:
             self.admit(request)
@@ -210,18 +210,22 @@ def _status(code, message=None):
     return code, {"kind": "Status", "status": "Failure", "code": code, "message": message}
 
 
-def _selected(body, request):
-    for term in filter(None, request.query.get("fieldSelector", "").split(",")):
+def passes_selectors(body, query):
+    for term in filter(None, query.get("fieldSelector", "").split(",")):
         path, _, wanted = term.partition("=")
         value = body
         for key in path.split("."):
             value = (value or {}).get(key)
         if value != wanted:
             return False
-    labels = {f"{key}={value}" for key, value in body["metadata"].get("labels", {}).items()}
-    if not labels.issuperset(filter(None, request.query.get("labelSelector", "").split(","))):
-        return False
-    return request.namespace in (None, body["metadata"].get("namespace"))
+    labels = body["metadata"].get("labels", {})
+    terms = {*labels, *(f"{key}={value}" for key, value in labels.items())}
+    return terms.issuperset(filter(None, query.get("labelSelector", "").split(",")))
+
+
+def _is_listed(body, request):
+    is_there = request.namespace in (None, body["metadata"].get("namespace"))
+    return is_there and passes_selectors(body, request.query)
 
 
 def _merged(old, patch):

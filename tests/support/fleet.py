@@ -12,7 +12,7 @@ from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from fpgaplugin import reports, routes
-from tests.support.api_server import TOKEN, JsonHandler, write_kubeconfig
+from tests.support.api_server import TOKEN, JsonHandler, passes_selectors, write_kubeconfig
 
 _PATH = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/.*)?")
 
@@ -126,19 +126,7 @@ class Fleet:
 
 
 def _is_selected(body, namespace, query):
-    if labels := query.get("labelSelector"):
-        key, _, value = labels.partition("=")
-        its = body["metadata"].get("labels", {})
-        if key not in its or value not in ("", its[key]):
-            return False
-    if fields := query.get("fieldSelector"):
-        path, _, value = fields.partition("=")
-        its = body
-        for key in path.split("."):
-            its = (its or {}).get(key)
-        if its != value:
-            return False
-    return body["metadata"]["namespace"] == namespace
+    return passes_selectors(body, query) and body["metadata"]["namespace"] == namespace
 
 
 class _Server(ThreadingHTTPServer):
